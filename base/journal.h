@@ -1,0 +1,26 @@
+/* What `status` shows beside the state itself: recent transitions and standing warnings. Any thread
+ * may call these, and none of them allocates but the two that return JSON. */
+#pragma once
+
+#include "base/clock.h"
+#include "base/util.h"
+
+#include <jansson.h>
+
+/* Records and logs "SUBJECT: FROM -> TO: CAUSE". A subject is "vrid 51" or "backend ADDRESS". */
+void journal_transition(const char *subject, const char *from, const char *to, const char *cause,
+                        ...) PRINTF_LIKE(4, 5);
+
+/* A warning stands until its key is cleared. It is logged when it appears, not when it repeats. */
+void warning_raise(const char *key, const char *format, ...) PRINTF_LIKE(2, 3);
+/* The same, but it goes by itself unless it is raised again within `lifetime`. */
+void warning_raise_for(const char *key, msec_t lifetime, const char *format, ...) PRINTF_LIKE(3, 4);
+void warning_clear(const char *key);
+void warning_clear_prefix(const char *prefix);
+
+/* [{"time", "subject", "from", "to", "cause"}], oldest first; `time` is in Unix milliseconds. */
+json_t *journal_describe_transitions(void);
+/* ["..."] */
+json_t *journal_describe_warnings(void);
+/* Takes back what journal_describe_transitions gave before an upgrade. */
+void journal_restore_transitions(const json_t *saved);

@@ -1,0 +1,90 @@
+/* The settings that spec/ fills in and the other modules obey. All are plain values, safe to copy.
+ */
+#pragma once
+
+#include "base/address.h"
+#include "base/clock.h"
+
+#include <net/if.h>
+
+enum {
+    MAX_INSTANCES = 255,
+    MAX_VIRTUAL_IPS = 32, /* in one instance */
+    MAX_PEERS = 32,       /* in one instance */
+    MAX_AUTH_KEYS = 8,
+    MAX_EXTRA_PORTS = 16,
+    MAX_BACKENDS = 64,
+    MAX_WORKERS = 64,
+};
+
+/* With neither a name nor a MAC, the interface of the default route. */
+struct interface_selector {
+    char name[IF_NAMESIZE];
+    bool by_mac;
+    struct mac mac;
+};
+
+struct instance_settings {
+    uint8_t vrid;
+    uint8_t family;  /* of the adverts: that of the first VIP */
+    uint8_t version; /* 2 or 3 */
+    uint8_t priority;
+    bool preempt;
+    msec_t advert_interval;
+    uint8_t password[8]; /* padded with zeros */
+    struct interface_selector interface;
+    struct prefix virtual_ips[MAX_VIRTUAL_IPS];
+    size_t virtual_ip_count;
+    struct ip unicast_source;           /* unset: the interface's own address */
+    struct ip unicast_peers[MAX_PEERS]; /* none: multicast. This node may be among them. */
+    size_t unicast_peer_count;
+    uint32_t address_label;
+};
+
+enum auth_mode { AUTH_OFF, AUTH_RECEIVE_ONLY, AUTH_PERMISSIVE, AUTH_ENFORCE };
+
+struct auth_key {
+    uint8_t id;
+    uint8_t size; /* 32 to 64 */
+    uint8_t bytes[64];
+};
+
+struct auth_settings {
+    enum auth_mode mode;
+    uint8_t active_key;
+    struct auth_key keys[MAX_AUTH_KEYS];
+    size_t key_count;
+};
+
+struct failover_settings {
+    msec_t detect_after; /* NEVER leaves VRRP's own timers */
+    uint16_t peer_port;
+};
+
+enum health_type { HEALTH_HTTPS, HEALTH_HTTP, HEALTH_TCP, HEALTH_NONE };
+
+struct health_settings {
+    enum health_type type;
+    char path[256];
+    msec_t interval, timeout;
+    unsigned rise, fall;
+};
+
+enum algorithm { ALGORITHM_ROUND_ROBIN, ALGORITHM_LEAST_CONNECTIONS, ALGORITHM_FAILOVER };
+
+struct rebalance_settings {
+    bool enabled;
+    msec_t window, min_age;
+    double tolerance;
+};
+
+struct balance_settings {
+    enum algorithm algorithm;
+    msec_t affinity_ttl; /* 0: no affinity */
+    struct health_settings health;
+    struct rebalance_settings rebalance;
+    uint16_t extra_ports[MAX_EXTRA_PORTS];
+    size_t extra_port_count;
+    unsigned workers;         /* 0: by cores, at most 4 */
+    unsigned max_connections; /* 0: what the descriptor limit allows */
+};

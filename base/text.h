@@ -1,0 +1,15 @@
+#pragma once
+
+#include <jansson.h>
+#include <stddef.h>
+
+/* Copies as much as fits, always terminated. */
+void text_copy(char *target, size_t size, const char *source);
+/* The same, with control characters and invalid UTF-8 as \xNN: safe in a log, terminal or JSON. */
+void text_escape(char *target, size_t size, const char *source);
+/* A JSON string of text that may come from anywhere. */
+json_t *text_to_json(const char *source);
+/* A whole decimal number within bounds, and nothing else. */
+int text_to_number(long *number, const char *text, long least, long most);
+/* The candidate that `word` is most likely a slip for, or NULL if none is close. */
+const char *text_nearest(const char *word, const char *const *candidates, size_t count);

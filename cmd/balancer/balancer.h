@@ -1,0 +1,67 @@
+/*
+ * The traffic's side of a daemon: where the routes come from, and the proxy or the external
+ * balancer that they go to. It lives on the daemon's loop.
+ */
+#pragma once
+
+#include "base/handoff.h"
+#include "base/loop.h"
+#include "spec/spec.h"
+
+struct balancer;
+
+enum balancer_role {
+    BALANCER_CONTROLLER, /* `run`; idle with disableLoadBalancer */
+    BALANCER_AGENT,      /* `agent`: listens on spec->agent.listen */
+    BALANCER_ALONE,      /* `proxy`: listens there too, with no discovery */
+};
+
+struct balancer_options {
+    enum balancer_role role;
+    const char *state_dir;
+    void *context;
+    /* Both may be NULL. */
+    void (*ability_changed)(void *context, bool can_serve, const char *cause);
+    /* On a proxy thread, for each connection to a VIP, those taken over in an upgrade too. */
+    void (*flow_changed)(void *context, const struct flow *flow, bool open);
+};
+
+/*
+ * Binds the port, or fails, but serves nobody and calls nothing back before balancer_serve.
+ * `saved` is from balancer_save, or NULL. `spec` must outlive the balancer or its next reload.
+ */
+int balancer_start(struct balancer **balancer, uv_loop_t *loop, const struct spec *spec,
+                   const struct balancer_options *options, const json_t *saved,
+                   struct error *error);
+/* Starts accepting, and takes over the saved connections, which cannot be undone. */
+void balancer_serve(struct balancer *balancer, const json_t *saved);
+/* Resets the connections that are left. */
+void balancer_free(struct balancer *balancer);
+
+/* Applies all of the spec, or fails and keeps the old one. */
+int balancer_reload(struct balancer *balancer, const struct spec *spec, struct error *error);
+
+/* Overrides the spec and discovery; a count of 0 ends the override. */
+int balancer_override_routes(struct balancer *balancer, const struct host_port *routes,
+                             size_t count, struct error *error);
+int balancer_set_drained(struct balancer *balancer, const struct host_port *backend, bool drained,
+                         struct error *error);
+
+/* What the election has learnt. */
+void balancer_note_host(struct balancer *balancer, const struct ip *host, bool alive);
+void balancer_note_holding(struct balancer *balancer, bool holding);
+void balancer_reset_flow(struct balancer *balancer, const struct flow *flow);
+
+/* Lets busy connections finish within `grace`, resets the rest spread over it, and calls `done`
+ * as soon as none is left. */
+void balancer_wind_down(struct balancer *balancer, msec_t grace, task_fn done, void *context);
+
+/* Adds "backends", "routes" and, where they apply, "proxy", "discovery", "rebalance", "external".
+ */
+int balancer_describe(struct balancer *balancer, json_t *status);
+/* [{"client", "service", "backend", "ageMs", "idleMs", "bytesFromClient", "bytesToClient"}] */
+json_t *balancer_describe_connections(struct balancer *balancer);
+
+/* Stops moving bytes until the exec or balancer_resume. */
+json_t *balancer_save(struct balancer *balancer, struct handoff *handoff);
+void balancer_resume(struct balancer *balancer);

@@ -1,0 +1,60 @@
+/* A subcommand declares its flags and its help, and gets them parsed. */
+#pragma once
+
+#include "base/log.h"
+#include "spec/spec.h"
+
+enum { EXIT_USAGE = 2, MAX_CONFIGS = 32 };
+
+enum flag {
+    FLAG_CONFIG = 1 << 0,
+    FLAG_RUN_DIR = 1 << 1,
+    FLAG_STATE_DIR = 1 << 2,
+    FLAG_JSON = 1 << 3,
+    FLAG_WATCH = 1 << 4,
+    FLAG_VIP = 1 << 5,
+    FLAG_TO = 1 << 6,
+    FLAG_LISTEN = 1 << 7,
+    FLAG_BACKEND = 1 << 8,
+    FLAG_WORKERS = 1 << 9,
+    FLAG_HEALTH = 1 << 10,
+    FLAG_HTTP = 1 << 11,
+    FLAG_LOG_LEVEL = 1 << 12,
+    FLAG_LOG_FORMAT = 1 << 13,
+};
+
+/* Strings point into argv, and are NULL where the flag was not given and has no default. */
+struct arguments {
+    const struct command *command;
+    char **argv; /* the whole command line */
+    const char *configs[MAX_CONFIGS];
+    size_t config_count;
+    const char *backends[MAX_BACKENDS];
+    size_t backend_count;
+    const char *run_dir, *state_dir, *vip, *to, *listen, *workers, *health, *http;
+    const char *log_level, *log_format;
+    bool json, watch;
+    char **operands;
+    size_t operand_count;
+};
+
+struct command {
+    const char *name;
+    const char *usage;    /* what follows the name: "-c FILE [--json]" */
+    const char *summary;  /* one line, for the list of commands */
+    const char *details;  /* a paragraph or NULL, for --help */
+    const char *examples; /* lines, each ending in a newline */
+    unsigned flags;       /* those it accepts */
+    unsigned required;    /* those it cannot do without */
+    size_t least_operands, most_operands;
+    int (*run)(const struct arguments *arguments); /* returns the exit code */
+};
+
+/* These print "cplb: MESSAGE" on standard error, and return the exit code. */
+int command_fail(const char *format, ...) PRINTF_LIKE(1, 2);
+int command_misuse(const struct arguments *arguments, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Loads the -c files; prints their errors and returns NULL if they are wrong. */
+struct spec *command_load_spec(const struct arguments *arguments, enum spec_role role);
+/* Prints the value and takes it over. Returns the exit code. */
+int command_print_json(json_t *value);

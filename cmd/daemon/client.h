@@ -1,0 +1,13 @@
+/* The commands' side of the control socket. */
+#pragma once
+
+#include "base/error.h"
+
+#include <jansson.h>
+
+/*
+ * Asks the daemon of `run_dir` and waits for its answer. Takes over `parameters`, an object or
+ * NULL. -ENOENT means that no daemon runs there; -EREMOTE that it refused, and `error` says why.
+ */
+int client_request(json_t **result, const char *run_dir, const char *command, json_t *parameters,
+                   struct error *error);

@@ -1,0 +1,78 @@
+/* YAML files to one checked, immutable configuration. */
+#pragma once
+
+#include "base/settings.h"
+
+#include <jansson.h>
+
+/* A file as it was read. It is kept, since a pipe cannot be read again for an upgrade. */
+struct spec_source {
+    char *name;
+    char *text;
+    size_t size;
+};
+
+/* SPEC_ANY is for `check`: a controller's spec if it has a k0s block, else an agent's. */
+enum spec_role { SPEC_ANY, SPEC_CONTROLLER, SPEC_AGENT };
+enum backends_origin { BACKENDS_NONE, BACKENDS_SPEC, BACKENDS_K0SCTL };
+enum external_type { EXTERNAL_NONE, EXTERNAL_HAPROXY, EXTERNAL_NGINX };
+
+struct external_settings {
+    enum external_type type;
+    char *path;
+    uint16_t port;
+    char **reload; /* a NULL-terminated command, or NULL */
+};
+
+struct agent_settings {
+    struct endpoint listen;
+    struct host_port server; /* an empty host: none */
+    bool use_proxy;          /* dial through HTTPS_PROXY */
+};
+
+struct spec {
+    enum spec_role role; /* never SPEC_ANY */
+    bool enabled;
+    uint16_t api_port, proxy_port;
+    bool disable_load_balancer, expose_proxy_port;
+
+    struct instance_settings *instances;
+    size_t instance_count;
+    struct auth_settings auth;
+    struct failover_settings failover;
+
+    struct balance_settings balance;
+    struct host_port backends[MAX_BACKENDS];
+    size_t backend_count;
+    enum backends_origin backends_origin;
+    char *kubeconfig; /* NULL: k0s's, kubeadm's or k3s's, whichever exists */
+    struct external_settings external;
+    struct agent_settings agent;
+    struct endpoint http_listen; /* port 0: off */
+
+    /* k0s's own settings that bear on balancing; NULL where the files have none. */
+    char *api_address, *api_external_address, *etcd_peer_address;
+    bool k0s_balancer_enabled;
+
+    /* Of the settings that all nodes should share, without secrets: peers compare it. */
+    uint64_t digest;
+    char **warnings; /* "file:line:column: field: text" */
+    size_t warning_count;
+    struct spec_source *sources;
+    size_t source_count;
+};
+
+/*
+ * Later files win. A wrong spec gives -EINVAL. On any failure `*report` holds every error, a line
+ * each, for the caller to free; it is NULL only if memory ran out. Both may block on a disk.
+ */
+int spec_load(struct spec **spec, enum spec_role role, const char *const *paths, size_t count,
+              char **report);
+int spec_parse(struct spec **spec, enum spec_role role, const struct spec_source *sources,
+               size_t count, char **report);
+/* Nothing but the defaults, for a command that fills it in from its flags. */
+int spec_new(struct spec **spec, enum spec_role role);
+void spec_free(struct spec *spec);
+
+/* The effective settings, with secrets hidden. */
+json_t *spec_describe(const struct spec *spec);
