@@ -74,5 +74,12 @@ int spec_parse(struct spec **spec, enum spec_role role, const struct spec_source
 int spec_new(struct spec **spec, enum spec_role role);
 void spec_free(struct spec *spec);
 
+/*
+ * The port on this host that connections to VIP:`vip_port` are sent to, for the API port or one
+ * of the extra ports. The built-in proxy takes them all on one. An external balancer cannot see
+ * where a connection was going, so it has a port for each.
+ */
+uint16_t spec_local_port(const struct spec *spec, uint16_t vip_port);
+
 /* The effective settings, with secrets hidden. */
 json_t *spec_describe(const struct spec *spec);
