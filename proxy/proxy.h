@@ -1,0 +1,84 @@
+/*
+ * The TCP proxy: a listener, worker threads that move bytes, and the pool that picks backends.
+ *
+ * Call everything here on the loop that was given to proxy_new. Calls that reach the workers wait
+ * for them, which takes one bounded round of their work.
+ */
+#pragma once
+
+#include "base/credentials.h"
+#include "base/handoff.h"
+#include "base/loop.h"
+#include "proxy/policy/pool.h"
+
+struct proxy;
+
+/* All of it is copied. */
+struct proxy_settings {
+    struct endpoint listen; /* no address: all of them, IPv6 too where it exists; port 0: any */
+    /* Connections to these are reported as flows, and routes to them are loops. */
+    const struct ip *virtual_ips;
+    size_t virtual_ip_count;
+    struct balance_settings balance;
+    /* The values of HTTPS_PROXY and NO_PROXY; with NULL or "" for the first, dials are direct.
+     * Only proxy_new reads them. */
+    const char *https_proxy, *no_proxy;
+};
+
+struct proxy_events {
+    void *context;
+    /* On the loop: whether any backend can be reached. May be NULL. */
+    void (*ability_changed)(void *context, bool can_serve, const char *cause);
+    /* On a worker, for each connection to a VIP, restored ones too. May be NULL. */
+    void (*flow_changed)(void *context, const struct flow *flow, bool open);
+};
+
+/*
+ * Binds the port and starts the workers, but serves nobody before proxy_serve. `saved` is from
+ * proxy_save, or NULL; its listener, routes and backend states are taken over.
+ */
+int proxy_new(struct proxy **proxy, uv_loop_t *loop, const struct proxy_settings *settings,
+              const struct proxy_events *events, const json_t *saved, struct error *error);
+/* Starts accepting, and takes over the saved connections, which cannot be undone. */
+void proxy_serve(struct proxy *proxy, const json_t *saved);
+/* Resets the connections that are left. */
+void proxy_free(struct proxy *proxy);
+
+/* Applies all of the settings, or fails and keeps the old ones. Connections stay open. */
+int proxy_configure(struct proxy *proxy, const struct proxy_settings *settings,
+                    struct error *error);
+struct endpoint proxy_address(const struct proxy *proxy);
+
+/*
+ * Swaps the whole set, at once for all workers. Duplicates, loops and invalid entries are dropped
+ * with a warning; if nothing is left, it fails with -EINVAL and the old set stays. Open connections
+ * are left alone.
+ */
+int proxy_set_routes(struct proxy *proxy, const struct endpoint *routes, size_t count,
+                     struct error *error);
+/* For the routes in force, drains, the standby, and news of hosts and of overload. */
+struct pool *proxy_pool(struct proxy *proxy);
+/* What probes verify and present from now on; NULL for nothing. It is copied. */
+int proxy_set_credentials(struct proxy *proxy, const struct credentials *credentials);
+
+/* Says which DNS name an address came from, so that NO_PROXY can match it. */
+void proxy_name_host(struct proxy *proxy, const struct ip *host, const char *name);
+/* The URL of the HTTP or SOCKS5 proxy that leads to `address`, or NULL. It may hold a password. */
+const char *proxy_tunnel_url(struct proxy *proxy, const struct endpoint *address);
+
+/* Resets that connection, if it is here. */
+void proxy_reset_flow(struct proxy *proxy, const struct flow *flow);
+/*
+ * Lets busy connections finish within `grace`, resets the rest spread over it, and calls `done`
+ * from a later turn of the loop, as soon as none is left. `done` may free the proxy.
+ */
+void proxy_wind_down(struct proxy *proxy, msec_t grace, task_fn done, void *context);
+
+/* Adds "proxy", "backends" and "rebalance". */
+int proxy_describe(struct proxy *proxy, json_t *status);
+/* [{"client", "service", "backend", "ageMs", "idleMs", "bytesFromClient", "bytesToClient"}] */
+json_t *proxy_describe_connections(struct proxy *proxy);
+
+/* Stops moving bytes until the exec or proxy_resume. On failure returns NULL, and goes on. */
+json_t *proxy_save(struct proxy *proxy, struct handoff *handoff);
+void proxy_resume(struct proxy *proxy);
