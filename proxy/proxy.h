@@ -8,6 +8,7 @@
 
 #include "base/credentials.h"
 #include "base/handoff.h"
+#include "base/http/tunnel.h"
 #include "base/loop.h"
 #include "proxy/policy/pool.h"
 
@@ -20,9 +21,6 @@ struct proxy_settings {
     const struct ip *virtual_ips;
     size_t virtual_ip_count;
     struct balance_settings balance;
-    /* The values of HTTPS_PROXY and NO_PROXY; with NULL or "" for the first, dials are direct.
-     * Only proxy_new reads them. */
-    const char *https_proxy, *no_proxy;
 };
 
 struct proxy_events {
@@ -61,10 +59,12 @@ struct pool *proxy_pool(struct proxy *proxy);
 /* What probes verify and present from now on; NULL for nothing. It is copied. */
 int proxy_set_credentials(struct proxy *proxy, const struct credentials *credentials);
 
-/* Says which DNS name an address came from, so that NO_PROXY can match it. */
-void proxy_name_host(struct proxy *proxy, const struct ip *host, const char *name);
-/* The URL of the HTTP or SOCKS5 proxy that leads to `address`, or NULL. It may hold a password. */
-const char *proxy_tunnel_url(struct proxy *proxy, const struct endpoint *address);
+/*
+ * Dials and probes of these backends, on any of their ports, go through the tunnel from now on, and
+ * all others directly. Call it before the routes that need it are set. It is all copied.
+ */
+void proxy_set_tunnel(struct proxy *proxy, const struct tunnel *tunnel,
+                      const struct endpoint *backends, size_t count);
 
 /* Resets that connection, if it is here. */
 void proxy_reset_flow(struct proxy *proxy, const struct flow *flow);
