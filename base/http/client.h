@@ -43,12 +43,12 @@ struct http_request {
     const char *accept; /* or NULL */
     bool tls;
     /*
-     * May be NULL. With a CA, the certificate must chain to it and cover `address`, `server_name`
-     * or `name`. Without a CA or without `tls`, nothing is verified and no credential is sent.
+     * May be NULL. With a CA, the certificate must chain to it and cover `address` or
+     * `server_name`. Without a CA or without `tls`, nothing is verified and no credential is sent.
      */
     const struct credentials *credentials;
-    const char *name;            /* the DNS name that `address` came from, or NULL */
-    const struct tunnel *tunnel; /* NULL or TUNNEL_NONE: directly */
+    const struct tunnel *tunnel; /* may be NULL; used only if tunnel_leads_to the address */
+    bool connect_only;           /* send nothing: HTTP_ANSWERED with status 0 once connected */
     bool fresh;                  /* a new connection, closed afterwards; costs a handshake */
     bool compressed;             /* offer gzip; on_body gets the plain bytes */
 

@@ -5,21 +5,33 @@
 
 enum tunnel_type { TUNNEL_NONE, TUNNEL_HTTP_CONNECT, TUNNEL_SOCKS5 };
 
+enum { TUNNEL_MAX_EXEMPTIONS = 256 };
+
 struct tunnel {
     enum tunnel_type type;
-    struct endpoint address;
+    struct endpoint address;       /* unset until its name has resolved, and dials fail */
     char user[256], password[256]; /* an empty user: no authentication. Never logged. */
+    struct tunnel_exemption {
+        struct prefix prefix; /* no address: everything */
+        uint16_t port;        /* 0: any */
+    } exemptions[TUNNEL_MAX_EXEMPTIONS];
+    size_t exemption_count;
 };
 
 /*
- * Reads a value of HTTPS_PROXY. The proxy's host goes to `host`, for the caller to resolve into
- * `tunnel->address`. The error never quotes the URL, which may hold a password.
+ * Reads the values of HTTPS_PROXY and NO_PROXY; either may be NULL or empty. The proxy's host goes
+ * to `host`, for the caller to resolve into `tunnel->address`. The error never quotes the URL,
+ * which may hold a password.
  */
 int tunnel_parse(struct tunnel *tunnel, struct host_port *host, const char *url,
-                 struct error *error);
+                 const char *no_proxy, struct error *error);
+
+/* Exempts a server if NO_PROXY covers the DNS name that it was given by. */
+void tunnel_exempt_by_name(struct tunnel *tunnel, const char *no_proxy, const char *name,
+                           const struct endpoint *server);
 
 /*
- * Whether a value of NO_PROXY, which may be NULL, exempts a server. `name` is the DNS name that it
- * was given by, or NULL. Loopback is always exempt, as it is for kubectl and the kubelet.
+ * Whether dials to `server` go through the tunnel, which may be NULL. Loopback never does, as for
+ * kubectl and the kubelet.
  */
-bool tunnel_is_bypassed(const char *no_proxy, const struct endpoint *server, const char *name);
+bool tunnel_leads_to(const struct tunnel *tunnel, const struct endpoint *server);
