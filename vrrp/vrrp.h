@@ -1,0 +1,162 @@
+/*
+ * Elects the holder of each instance's VIPs: standard VRRP, and beside it a channel between cplb
+ * peers for fast takeover and planned handover. It announces addresses, but never adds one.
+ *
+ * Everything here runs on the one loop given to vrrp_start. Events arrive on it too, possibly from
+ * within a call. An event handler may call the functions marked "Safe in an event", and no other.
+ *
+ * A peer is known by the source address of its adverts in that instance.
+ */
+#pragma once
+
+#include "base/handoff.h"
+#include "base/loop.h"
+#include "base/settings.h"
+
+enum {
+    VRRP_MAX_LINK_PREFIXES = 16,
+    VRRP_MAX_HOST_ADDRESSES = 8,
+    VRRP_MAX_PAYLOAD = 1152, /* with its headers, within the smallest MTU that IPv6 allows */
+};
+
+struct vrrp;
+/* Lasts through reloads for as long as its VRID, family and interface selector stay the same. */
+struct vrrp_instance;
+
+/* All of it is copied. */
+struct vrrp_settings {
+    const struct instance_settings *instances;
+    size_t instance_count;
+    struct auth_settings auth;
+    struct failover_settings failover;
+    const char *node_name;
+    const char *spec_digest; /* up to 64 characters; peers with another raise a warning */
+};
+
+/* A usable interface. */
+struct vrrp_link {
+    int ifindex;
+    char name[IF_NAMESIZE];
+    struct mac mac;
+    /* Of the instance's family, and never a VIP: `unicast_source`, else the entry of
+     * `unicast_peers` that is this host's, else the first address (IPv6 multicast: link-local). */
+    struct ip source;
+    struct prefix on_link[VRRP_MAX_LINK_PREFIXES]; /* the interface's subnets */
+    size_t on_link_count;
+    /* Where this host's API server may listen: either family, this interface's first, no VIPs. */
+    struct ip host_addresses[VRRP_MAX_HOST_ADDRESSES];
+    size_t host_address_count;
+};
+
+/* How the VIPs came or went. The other host is in `vrrp_change.other`. */
+enum vrrp_reason {
+    VRRP_HANDOVER,    /* both ways: planned, and the old holder goes on serving its connections */
+    VRRP_RIVAL,       /* lost to another master; as a gain, see `rival_left` */
+    VRRP_HOST_DEAD,   /* gained: the holder's host answers nothing */
+    VRRP_DAEMON_DEAD, /* gained: the holder's daemon was killed or restarted */
+    VRRP_TIMEOUT,     /* gained: VRRP's timer ran out; `other` is unset if nobody held them */
+    VRRP_PREEMPTED,   /* gained: from a live master of lower priority, without a handover */
+    VRRP_RESIGNED,    /* gained: the holder gave them up; lost: retired, removed or freed */
+    VRRP_FAULT,       /* lost: vrrp_set_fault */
+    VRRP_RESTORED,    /* gained: they were held before the upgrade, and have not moved */
+};
+
+struct vrrp_change {
+    bool master;
+    enum vrrp_reason reason;
+    struct ip other; /* unset if there is none */
+};
+
+enum vrrp_peer_event {
+    VRRP_PEER_APPEARED,  /* payloads can flow; also sent for each live peer after an upgrade */
+    VRRP_PEER_RESTARTED, /* the same, but it is a new daemon that remembers nothing */
+    VRRP_PEER_GONE,      /* dead, stopped or unheard; sent before a takeover that follows from it */
+};
+
+/* Any handler may be NULL. */
+struct vrrp_events {
+    void *context;
+    /* On a gain, add the addresses before returning: the announcement and advert follow at once. */
+    void (*role_changed)(void *context, struct vrrp_instance *instance,
+                         const struct vrrp_change *change);
+    /* A split brain ended with this node still master, so the rival's clients are stranded. */
+    void (*rival_left)(void *context, struct vrrp_instance *instance, const struct ip *rival);
+    /* A reload or vrrp_free is about to free it. It is no longer master, and has no peers. */
+    void (*instance_removed)(void *context, struct vrrp_instance *instance);
+    /* Once for each address of a peer's host that stopped answering altogether, or is no longer
+     * known to be dead. Not for a dead daemon alone, nor when this node seems the one cut off. */
+    void (*host_changed)(void *context, const struct ip *host, bool alive);
+
+    void (*peer_changed)(void *context, struct vrrp_instance *instance, const struct ip *peer,
+                         enum vrrp_peer_event event);
+    /* Authentic and never a duplicate, but payloads can be lost or reordered. */
+    void (*payload_received)(void *context, struct vrrp_instance *instance, const struct ip *peer,
+                             const uint8_t *payload, size_t size);
+    /*
+     * This master is about to hand over. Call vrrp_successor_ready once `successor` can forward
+     * this node's connections. After a second without that, vrrp_hand_over fails, and any other
+     * handover goes on. A handover that fails has no event: role_changed just does not come.
+     */
+    void (*prepare_handover)(void *context, struct vrrp_instance *instance,
+                             const struct ip *successor);
+};
+
+/* Each instance waits in `fault` for vrrp_set_link, and no event comes before that. `saved` is from
+ * vrrp_save, or NULL; a saved master is master again, as VRRP_RESTORED, when it gets its link. */
+int vrrp_start(struct vrrp **vrrp, uv_loop_t *loop, const struct vrrp_settings *settings,
+               const struct vrrp_events *events, const json_t *saved, struct error *error);
+/* Resigns what is still held, with events. Pending `done` callbacks get -ECANCELED. */
+void vrrp_free(struct vrrp *vrrp);
+/* All or nothing; a failure has sent no event. Kept instances keep their role, link and peers. Call
+ * vrrp_set_link for new ones, and vrrp_announce once a master's new VIPs are in the kernel. */
+int vrrp_reload(struct vrrp *vrrp, const struct vrrp_settings *settings, struct error *error);
+
+/* Safe in an event. `index` is that in the settings in force; NULL past the last. */
+struct vrrp_instance *vrrp_instance_at(const struct vrrp *vrrp, size_t index);
+const struct instance_settings *vrrp_instance_settings(const struct vrrp_instance *instance);
+/* Safe in an event. NULL while in `fault`. */
+const struct vrrp_link *vrrp_instance_link(const struct vrrp_instance *instance);
+bool vrrp_is_master(const struct vrrp_instance *instance);
+/* Safe in an event. A peer's host addresses, `peer` itself first; 0 for a stranger. */
+size_t vrrp_peer_addresses(const struct vrrp_instance *instance, const struct ip *peer,
+                           struct ip addresses[VRRP_MAX_HOST_ADDRESSES + 1]);
+
+/* Both are cheap when nothing changed. A link on which the instance cannot listen leaves it in
+ * `fault`, and returns the error: call again later. A master that faults resigns if it can. */
+int vrrp_set_link(struct vrrp_instance *instance, const struct vrrp_link *link);
+void vrrp_set_fault(struct vrrp_instance *instance, const char *cause);
+/* Tells the neighbours again, at a pace that switches accept. Does nothing on a backup. */
+void vrrp_announce(struct vrrp_instance *instance);
+/* Whether clients sent to this node would be served, and if not, why. At first they would. */
+void vrrp_set_ability(struct vrrp *vrrp, bool can_serve, const char *cause);
+/* Safe in an event. A client on another host has just connected to one of the VIPs. When a split
+ * brain heals, this tells the master that was serving from the one that was cut off. */
+void vrrp_note_client(struct vrrp_instance *instance);
+
+/* Called exactly once, possibly before the request returns. It counts as an event handler. */
+typedef void (*vrrp_done_fn)(void *context, int result, const char *message);
+
+/* Moves every VIP held here to the host with the address `to`, or to the best peer if that is NULL.
+ * Fails without moving any unless each has a taker. */
+void vrrp_hand_over(struct vrrp *vrrp, const struct ip *to, vrrp_done_fn done, void *context);
+/* Hands over where a peer can take over, else resigns, within three seconds. Never claims again,
+ * but heartbeats and payloads go on until vrrp_free. */
+void vrrp_retire(struct vrrp *vrrp, vrrp_done_fn done, void *context);
+/* Safe in an event, prepare_handover included. Ignored unless that handover is waiting. */
+void vrrp_successor_ready(struct vrrp_instance *instance, const struct ip *successor);
+
+/* Safe in an event. One datagram, at once: -ENOTCONN without a session, -EAGAIN if the socket is
+ * full. Heartbeats share both ends' buffers, so keep to some 32 payloads in flight per peer. */
+int vrrp_send(struct vrrp_instance *instance, const struct ip *peer, const void *payload,
+              size_t size);
+
+/* Adds "instances" and "channel" (all but its "flows") to the status. */
+int vrrp_describe(const struct vrrp *vrrp, json_t *status);
+
+/* Sends a last advert and a heartbeat that asks for patience, then neither reads nor sends until
+ * vrrp_resume. NULL without memory, in which case it goes on running. */
+json_t *vrrp_save(struct vrrp *vrrp, struct handoff *handoff);
+void vrrp_resume(struct vrrp *vrrp);
+/* Frees without resigning or sending anything, and without events: for a start from `saved` that
+ * failed further on, after which the old binary takes the same state back. */
+void vrrp_abandon(struct vrrp *vrrp);
