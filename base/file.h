@@ -7,6 +7,7 @@
 
 /* Reads any readable path, a pipe included; -EFBIG past `limit`. The text gets a final NUL. */
 int file_read(char **text, size_t *size, const char *path, size_t limit, struct error *error);
+int file_write_all(int fd, const void *data, size_t size);
 /* After a crash the path holds the old content or the new, never a part. */
 int file_replace(const char *path, const void *data, size_t size, mode_t mode, struct error *error);
 /* Makes the directory and its missing parents; `mode` is for the last. */

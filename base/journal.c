@@ -1,0 +1,165 @@
+#include "base/journal.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/text.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MAX_TRANSITIONS = 64, MAX_WARNINGS = 128, MAX_TEXT = 640 };
+
+struct transition {
+    msec_t time;
+    char subject[96], from[24], to[24], cause[256];
+};
+
+struct warning {
+    msec_t expires; /* a slot is free once this has passed */
+    char key[128];
+    char text[MAX_TEXT];
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct transition transitions[MAX_TRANSITIONS];
+static size_t transition_count; /* ever recorded; the last ones are kept */
+static struct warning warnings[MAX_WARNINGS];
+static size_t warning_slots; /* ever used */
+
+static void record(msec_t time, const char *subject, const char *from, const char *to,
+                   const char *cause)
+{
+    pthread_mutex_lock(&lock);
+    struct transition *entry = &transitions[transition_count++ % MAX_TRANSITIONS];
+    entry->time = time;
+    text_escape(entry->subject, sizeof(entry->subject), subject);
+    text_escape(entry->from, sizeof(entry->from), from);
+    text_escape(entry->to, sizeof(entry->to), to);
+    text_escape(entry->cause, sizeof(entry->cause), cause);
+    pthread_mutex_unlock(&lock);
+}
+
+void journal_transition(const char *subject, const char *from, const char *to, const char *cause,
+                        ...)
+{
+    char text[MAX_TEXT];
+    va_list arguments;
+    va_start(arguments, cause);
+    vsnprintf(text, sizeof(text), cause, arguments);
+    va_end(arguments);
+
+    record(clock_wall(), subject, from, to, text);
+    log_info("%s: %s -> %s: %s", subject, from, to, text);
+}
+
+/* The standing warning of that key, else a free slot, else NULL. */
+static struct warning *find_slot(const char *key, msec_t now)
+{
+    struct warning *free_slot = NULL;
+    for (struct warning *slot = warnings; slot < warnings + warning_slots; slot++) {
+        if (slot->expires <= now)
+            free_slot = free_slot ? free_slot : slot;
+        else if (strncmp(slot->key, key, sizeof(slot->key) - 1) == 0)
+            return slot;
+    }
+    if (!free_slot && warning_slots < MAX_WARNINGS)
+        free_slot = &warnings[warning_slots++];
+    return free_slot;
+}
+
+static void raise_until(const char *key, msec_t expires, const char *format, va_list arguments)
+{
+    char text[MAX_TEXT];
+    vsnprintf(text, sizeof(text), format, arguments);
+    msec_t now = clock_now();
+
+    pthread_mutex_lock(&lock);
+    struct warning *slot = find_slot(key, now);
+    bool is_new = !slot || slot->expires <= now;
+    if (slot) {
+        slot->expires = expires;
+        text_copy(slot->key, sizeof(slot->key), key);
+        text_escape(slot->text, sizeof(slot->text), text);
+    }
+    pthread_mutex_unlock(&lock);
+
+    if (is_new)
+        log_warning("%s", text);
+}
+
+void warning_raise(const char *key, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    raise_until(key, NEVER, format, arguments);
+    va_end(arguments);
+}
+
+void warning_raise_for(const char *key, msec_t lifetime, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    raise_until(key, clock_now() + lifetime, format, arguments);
+    va_end(arguments);
+}
+
+static void clear_matching(const char *key, size_t length)
+{
+    pthread_mutex_lock(&lock);
+    for (struct warning *slot = warnings; slot < warnings + warning_slots; slot++)
+        if (strncmp(slot->key, key, MIN(length, sizeof(slot->key) - 1)) == 0)
+            slot->expires = 0;
+    pthread_mutex_unlock(&lock);
+}
+
+void warning_clear(const char *key)
+{
+    clear_matching(key, strlen(key) + 1);
+}
+
+void warning_clear_prefix(const char *prefix)
+{
+    clear_matching(prefix, strlen(prefix));
+}
+
+json_t *journal_describe_transitions(void)
+{
+    json_t *list = json_array();
+    pthread_mutex_lock(&lock);
+    for (size_t i = transition_count - MIN(transition_count, MAX_TRANSITIONS); i < transition_count;
+         i++) {
+        const struct transition *entry = &transitions[i % MAX_TRANSITIONS];
+        json_list_add(&list, json_pack("{sI ss ss ss ss}", "time", (json_int_t)entry->time,
+                                       "subject", entry->subject, "from", entry->from, "to",
+                                       entry->to, "cause", entry->cause));
+    }
+    pthread_mutex_unlock(&lock);
+    return list;
+}
+
+json_t *journal_describe_warnings(void)
+{
+    json_t *list = json_array();
+    msec_t now = clock_now();
+    pthread_mutex_lock(&lock);
+    for (const struct warning *slot = warnings; slot < warnings + warning_slots; slot++)
+        if (slot->expires > now)
+            json_list_add(&list, json_string(slot->text));
+    pthread_mutex_unlock(&lock);
+    return list;
+}
+
+void journal_restore_transitions(const json_t *saved)
+{
+    size_t index;
+    json_t *entry;
+    json_array_foreach (saved, index, entry) {
+        json_int_t time;
+        const char *subject, *from, *to, *cause;
+        if (json_unpack(entry, "{sI ss ss ss ss}", "time", &time, "subject", &subject, "from",
+                        &from, "to", &to, "cause", &cause) == 0)
+            record(time, subject, from, to, cause);
+    }
+}

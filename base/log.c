@@ -1,0 +1,167 @@
+#include "base/log.h"
+#include "base/clock.h"
+#include "base/log_queue.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum {
+    MAX_MESSAGE = 1024,
+    MAX_SOURCES = 128,
+    BURST = 100,      /* lines that one source may write at once */
+    SPACING_MS = 200, /* and how soon it earns the next */
+};
+
+/* A call site, known by its format string. */
+struct source {
+    const char *format;
+    msec_t paid_until; /* each line moves it on, and it may run BURST lines ahead of the clock */
+    unsigned suppressed;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct source sources[MAX_SOURCES];
+static unsigned lost;
+static _Atomic enum log_level log_threshold = LEVEL_INFO;
+static enum log_format log_format;
+static bool to_journal;
+
+static bool stderr_is_journal(void)
+{
+    const char *stream = getenv("JOURNAL_STREAM");
+    struct stat status;
+    if (!stream || fstat(STDERR_FILENO, &status) < 0)
+        return false;
+    char identity[48];
+    snprintf(identity, sizeof(identity), "%ju:%ju", (uintmax_t)status.st_dev,
+             (uintmax_t)status.st_ino);
+    return strcmp(stream, identity) == 0;
+}
+
+int log_start(enum log_level threshold, enum log_format format, struct error *error)
+{
+    log_threshold = threshold;
+    log_format = format;
+    to_journal = stderr_is_journal();
+    int result = log_queue_start();
+    return result < 0 ? error_system(error, result, "cannot start the log's thread") : 0;
+}
+
+void log_flush(void)
+{
+    log_queue_flush();
+}
+
+void log_stop(void)
+{
+    log_queue_stop();
+}
+
+static struct source *find_source(const char *format)
+{
+    struct source *quietest = &sources[0];
+    for (struct source *source = sources; source < sources + MAX_SOURCES; source++) {
+        if (source->format == format)
+            return source;
+        if (source->paid_until < quietest->paid_until)
+            quietest = source;
+    }
+    *quietest = (struct source){.format = format};
+    return quietest;
+}
+
+static const char *level_name(enum log_level level)
+{
+    switch (level) {
+    case LEVEL_ERROR:
+        return "error";
+    case LEVEL_WARNING:
+        return "warning";
+    case LEVEL_INFO:
+        return "info";
+    default:
+        return "debug";
+    }
+}
+
+/* Escaped text needs no more than this to be a JSON string, and logging must not allocate. */
+static void quote(char *quoted, const char *escaped)
+{
+    for (; *escaped; escaped++) {
+        if (*escaped == '"' || *escaped == '\\')
+            *quoted++ = '\\';
+        *quoted++ = *escaped;
+    }
+    *quoted = '\0';
+}
+
+static bool emit(enum log_level level, const char *message)
+{
+    char escaped[MAX_MESSAGE];
+    char line[3 * MAX_MESSAGE];
+    text_escape(escaped, sizeof(escaped), message);
+
+    int used = to_journal ? snprintf(line, sizeof(line), "<%d>", level) : 0;
+    char *rest = line + used;
+    size_t room = sizeof(line) - used;
+    if (log_format == LOG_FORMAT_JSON) {
+        char quoted[2 * MAX_MESSAGE];
+        quote(quoted, escaped);
+        used += snprintf(rest, room, "{\"time\":\"%s\",\"level\":\"%s\",\"message\":\"%s\"}\n",
+                         TIMESTAMP_TEXT(clock_wall()), level_name(level), quoted);
+    } else if (to_journal) {
+        used += snprintf(rest, room, "%s\n", escaped);
+    } else {
+        used += snprintf(rest, room, "%s %-7s %s\n", TIMESTAMP_TEXT(clock_wall()),
+                         level_name(level), escaped);
+    }
+    return log_queue_push(line, used);
+}
+
+static void emit_limited(enum log_level level, const char *format, const char *message)
+{
+    msec_t now = clock_now();
+    struct source *source = find_source(format);
+    if (source->paid_until >= now + BURST * SPACING_MS) {
+        source->suppressed++;
+        return;
+    }
+    source->paid_until = MAX(source->paid_until, now) + SPACING_MS;
+
+    char text[MAX_MESSAGE];
+    if (lost > 0) {
+        snprintf(text, sizeof(text), "%u log lines were lost, since their reader was slow", lost);
+        if (emit(LEVEL_WARNING, text))
+            lost = 0;
+    }
+    if (source->suppressed > 0) {
+        snprintf(text, sizeof(text), "%s (%u similar lines were left out)", message,
+                 source->suppressed);
+        source->suppressed = 0;
+        message = text;
+    }
+    lost += !emit(level, message);
+}
+
+void log_at(enum log_level level, const char *format, ...)
+{
+    if (level > log_threshold)
+        return;
+    int saved_errno = errno;
+    char message[MAX_MESSAGE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof(message), format, arguments);
+    va_end(arguments);
+
+    pthread_mutex_lock(&lock);
+    emit_limited(level, format, message);
+    pthread_mutex_unlock(&lock);
+    errno = saved_errno;
+}
