@@ -1,0 +1,5 @@
+sources += files(
+  'command.c',
+  'commands.c',
+  'flags.c',
+)

@@ -1,0 +1,77 @@
+#include "cmd/command.h"
+#include "base/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#pragma weak spec_load
+
+enum { MAX_LINE = 2048 };
+
+/* Line by line, since a spec's report has several and the rest of the text is not to be trusted. */
+static void print_lines(const char *prefix, const char *text)
+{
+    do {
+        char line[MAX_LINE], escaped[MAX_LINE];
+        size_t length = strcspn(text, "\n");
+        text_copy(line, MIN(sizeof(line), length + 1), text);
+        text_escape(escaped, sizeof(escaped), line);
+        fprintf(stderr, "%s%s\n", prefix, escaped);
+        prefix = "";
+        text += length + (text[length] == '\n');
+    } while (*text);
+}
+
+static void complain(const char *format, va_list arguments)
+{
+    char *message;
+    bool formatted = vasprintf(&message, format, arguments) >= 0;
+    print_lines("cplb: ", formatted ? message : "out of memory");
+    if (formatted)
+        free(message);
+}
+
+int command_fail(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    complain(format, arguments);
+    va_end(arguments);
+    return EXIT_FAILURE;
+}
+
+int command_misuse(const struct arguments *arguments, const char *format, ...)
+{
+    va_list values;
+    va_start(values, format);
+    complain(format, values);
+    va_end(values);
+    const struct command *command = arguments->command;
+    fprintf(stderr, "Usage: cplb %s %s\n`cplb %s --help` says more.\n", command->name,
+            command->usage ? command->usage : "", command->name);
+    return EXIT_USAGE;
+}
+
+struct spec *command_load_spec(const struct arguments *arguments, enum spec_role role)
+{
+    struct spec *spec = NULL;
+    char *report = NULL;
+    int result = spec_load(&spec, role, arguments->configs, arguments->config_count, &report);
+    if (result < 0)
+        print_lines("", report ? report : "cplb: out of memory");
+    free(report);
+    return result < 0 ? NULL : spec;
+}
+
+int command_print_json(json_t *value)
+{
+    char *text = json_dumps(value, JSON_INDENT(2) | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    json_decref(value);
+    if (!text)
+        return command_fail("out of memory");
+    puts(text);
+    free(text);
+    return EXIT_SUCCESS;
+}
