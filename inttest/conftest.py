@@ -1,0 +1,29 @@
+"""Gives each test a lab of its own, and keeps the logs and packets of those that fail."""
+
+import re
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pytest
+
+from inttest.harness import ROOT, Lab, enter_sandbox
+
+FAILURES = ROOT / "build" / "failures"
+FAILED = pytest.StashKey[bool]()
+
+# Before xdist starts any thread, since only a lone thread may enter a user namespace.
+enter_sandbox()
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    outcome = yield
+    if outcome.get_result().failed:
+        item.stash[FAILED] = True
+
+
+@pytest.fixture
+def lab(request: pytest.FixtureRequest) -> Iterator[Lab]:
+    lab = Lab(evidence=FAILURES / re.sub(r"[^\w.-]+", "_", request.node.name))
+    yield lab
+    lab.close(failed=request.node.stash.get(FAILED, False))

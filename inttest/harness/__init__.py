@@ -1,0 +1,29 @@
+"""Private networks of hosts that run cplb, for tests, benchmarks and the demo.
+
+    with Lab() as lab:
+        cluster = lab.cluster(make_spec())
+        cluster.wait_for_holder().power_cut()
+        wait_until(lambda: ask_name(lab.client, VIP))
+
+docs/testing.md has the tour.
+"""
+
+from .client import Stream, Traffic, ask_name, http_get, spread
+from .cluster import Cluster
+from .daemon import ROOT, Daemon, cplb_binary, run_cplb
+from .host import CommandFailed, Host, Process, Result
+from .lab import Lab
+from .namespace import NamespaceHost, enter_sandbox
+from .plan import API_PORT, CONTROLLERS, CONTROLLERS6, PROXY_PORT, VIP, VIP6, endpoint
+from .server import Server, certificate
+from .spec import Spec, make_spec
+from .switch import Fault, Switch
+from .wait import holds_for, wait_until
+
+__all__ = [
+    "API_PORT", "CONTROLLERS", "CONTROLLERS6", "PROXY_PORT", "ROOT", "VIP", "VIP6",
+    "Cluster", "CommandFailed", "Daemon", "Fault", "Host", "Lab", "NamespaceHost", "Process",
+    "Result", "Server", "Spec", "Stream", "Switch", "Traffic",
+    "ask_name", "certificate", "cplb_binary", "endpoint", "enter_sandbox", "holds_for",
+    "http_get", "make_spec", "run_cplb", "spread", "wait_until",
+]

@@ -1,0 +1,167 @@
+"""A LAN with its hosts and programs, and the checks that end every test."""
+
+import os
+import resource
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from . import plan
+from .cluster import Cluster
+from .daemon import Daemon
+from .host import Host
+from .namespace import NamespaceHost, enter_sandbox
+from .server import Server
+from .spec import Spec, make_spec
+from .switch import Switch
+
+H = TypeVar("H", bound=Host)
+
+KERNEL_STATE = "ip address; ip route; ip neighbour; nft list ruleset; ss -tanp | head -100"
+LARGEST_EVIDENCE = 32 << 20
+
+
+def _worthless(directory: str, names: list[str]) -> list[str]:
+    """Sockets, disk images and the like."""
+    paths = [Path(directory, name) for name in names]
+    return [path.name for path in paths
+            if not (path.is_dir() or path.is_file() and path.stat().st_size < LARGEST_EVIDENCE)]
+
+
+class Lab:
+    """Hosts are made when first asked for.
+
+    With `evidence`, packets are captured, and a failure copies them there with every host's logs.
+    """
+
+    def __init__(self, evidence: Path | None = None) -> None:
+        enter_sandbox()
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        self.directory = Path(tempfile.mkdtemp(prefix="cplb-"))
+        self.directory.chmod(0o755)
+        self.evidence = evidence
+        self.hosts: list[Host] = []
+        self.daemons: list[Daemon] = []
+        self.switch = Switch(self.directory)
+        if evidence is not None:
+            self.switch.start_capture()
+
+    def __enter__(self) -> "Lab":
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        self.close(failed=kind is not None)
+
+    def add(self, kind: Callable[..., H], name: str, number: int, **options: Any) -> H:
+        """A host of any kind, not yet powered on."""
+        host = kind(name, number, self.switch, self.directory / name, **options)
+        self.hosts.append(host)
+        return host
+
+    def host(self, name: str, number: int) -> NamespaceHost:
+        """A further host, at 192.0.2.NUMBER and 2001:db8::NUMBER."""
+        host = self.add(NamespaceHost, name, number)
+        host.power_on()
+        return host
+
+    @cached_property
+    def c1(self) -> NamespaceHost:
+        return self.host("c1", plan.CONTROLLER_NUMBERS[0])
+
+    @cached_property
+    def c2(self) -> NamespaceHost:
+        return self.host("c2", plan.CONTROLLER_NUMBERS[1])
+
+    @cached_property
+    def c3(self) -> NamespaceHost:
+        return self.host("c3", plan.CONTROLLER_NUMBERS[2])
+
+    @cached_property
+    def worker(self) -> NamespaceHost:
+        return self.host("worker", plan.WORKER_NUMBER)
+
+    @cached_property
+    def client(self) -> NamespaceHost:
+        return self.host("client", plan.CLIENT_NUMBER)
+
+    @property
+    def controllers(self) -> list[NamespaceHost]:
+        return [self.c1, self.c2, self.c3]
+
+    def server(self, host: Host, port: int = plan.API_PORT, **options: Any) -> Server:
+        """A stand-in API server, listening."""
+        return Server(host, port, **options).start()
+
+    def daemon(self, host: Host, spec: Spec | str | None = None, *, start: bool = True,
+               **options: Any) -> Daemon:
+        """A cplb daemon that answers `status`, unless `start` is false. See Daemon for options."""
+        daemon = Daemon(host, spec, **options)
+        self.daemons.append(daemon)
+        return daemon.start() if start else daemon
+
+    def cluster(self, spec: Spec | None = None, hosts: Sequence[Host] = (), *,
+                servers: bool = True, **options: Any) -> Cluster:
+        """Starts a server and a daemon on each controller. Follow it with settle()."""
+        spec = spec or make_spec()
+        hosts = hosts or self.controllers
+        keepalived = spec["spec"]["network"]["controlPlaneLoadBalancing"]["keepalived"]
+        cluster = Cluster({host: self.daemon(host, spec, start=False, **options) for host in hosts},
+                          {host: Server(host) for host in hosts if servers},
+                          keepalived["vrrpInstances"][0]["virtualIPs"][0].split("/")[0])
+        cluster.start()
+        return cluster
+
+    def _stop_daemons(self) -> None:
+        for host in self.hosts:
+            if isinstance(host, NamespaceHost):
+                host.close_sockets()
+        running = [daemon for daemon in self.daemons if daemon.running]
+        for daemon in running:
+            daemon.signal(signal.SIGTERM)
+            daemon.signal(signal.SIGCONT)
+        for daemon in running:
+            daemon.process.wait()
+        for daemon in running:
+            daemon.wait_for_clean_exit()
+
+    def _keep_evidence(self) -> None:
+        if self.evidence is None:
+            return
+        self.switch.finish_capture()
+        for host in self.hosts:
+            try:
+                state = host.run("sh", "-c", KERNEL_STATE, check=False, timeout=10).stdout
+            except OSError as error:
+                state = f"{error}\n"
+            (host.logs / "kernel-state.txt").write_text(state)
+        shutil.rmtree(self.evidence, ignore_errors=True)
+        shutil.copytree(self.directory, self.evidence, ignore=_worthless, symlinks=True)
+        for daemon in self.daemons:
+            if hasattr(daemon, "process"):
+                print(f"--- {daemon}", *daemon.log().splitlines()[-25:], sep="\n", file=sys.stderr)
+        print(f"Logs and packets are in {os.path.relpath(self.evidence)}", file=sys.stderr)
+
+    def close(self, failed: bool = False) -> None:
+        """Unless something has failed already, each daemon must stop cleanly."""
+        with ExitStack() as cleanup:
+            cleanup.callback(shutil.rmtree, self.directory, ignore_errors=True)
+            cleanup.callback(self.switch.close)
+            for host in self.hosts:
+                cleanup.callback(host.close)
+            try:
+                if not failed:
+                    failed = True
+                    for daemon in self.daemons:
+                        daemon.verify()
+                    self._stop_daemons()
+                    failed = False
+            finally:
+                if failed:
+                    self._keep_evidence()

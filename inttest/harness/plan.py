@@ -1,0 +1,38 @@
+"""The address plan. A host's number is the last part of each of its addresses."""
+
+API_PORT = 6443
+PROXY_PORT = 6444
+
+GATEWAY_NUMBER = 1
+CONTROLLER_NUMBERS = (11, 12, 13)
+WORKER_NUMBER = 21
+CLIENT_NUMBER = 50
+
+
+def ipv4(number: int) -> str:
+    return f"192.0.2.{number}"
+
+
+def ipv6(number: int) -> str:
+    return f"2001:db8::{number}"
+
+
+def mac(number: int, index: int = 0) -> str:
+    return f"02:00:00:00:{index:02x}:{number:02x}"
+
+
+def cidr(address: str) -> str:
+    """Adds the LAN's prefix length to an address that has none."""
+    if "/" in address:
+        return address
+    return f"{address}/64" if ":" in address else f"{address}/24"
+
+
+def endpoint(address: str, port: int = API_PORT) -> str:
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+
+
+VIP = ipv4(100)
+VIP6 = ipv6(100)
+CONTROLLERS = [ipv4(number) for number in CONTROLLER_NUMBERS]
+CONTROLLERS6 = [ipv6(number) for number in CONTROLLER_NUMBERS]

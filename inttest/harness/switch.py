@@ -1,0 +1,119 @@
+"""The LAN: a bridge in a namespace of its own, and the faults that a network can have."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from .host import CommandFailed, Host, Process
+from .namespace import LocalProcess, Namespace, run_locally
+
+# tcpdump takes packets from the kernel once a second.
+CAPTURE_DELAY = 1.1
+
+
+class Fault:
+    """In force until heal(), or the end of its `with` block."""
+
+    def __init__(self, heal: Callable[[], object]) -> None:
+        self.heal = heal
+
+    def __enter__(self) -> "Fault":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.heal()
+
+
+class Switch:
+    """A host's ports are named after it: c1.0, c1.1."""
+
+    def __init__(self, logs: Path) -> None:
+        self.namespace = Namespace("switch")
+        self._logs = logs
+        self._ports: dict[str, set[str]] = {}
+        self._tables = itertools.count()
+        self._capture: Process | None = None
+        self.namespace.sysctl("net.ipv6.conf.default.disable_ipv6", 1)
+        if Path("/proc/sys/net/bridge").exists():
+            for tables in ("arptables", "iptables", "ip6tables"):
+                self.namespace.sysctl(f"net.bridge.bridge-nf-call-{tables}", 0)
+        self.ip("link add lan up type bridge mcast_snooping 0")
+
+    def _feed(self, argv: list[str], script: str) -> None:
+        result = run_locally(self.namespace.command(argv), script + "\n", None, 60)
+        if result.returncode != 0:
+            raise CommandFailed(f"switch: {script}: {result.stderr}")
+
+    def ip(self, *commands: str) -> None:
+        self._feed(["ip", "-batch", "-"], "\n".join(commands))
+
+    def _claim_port(self, host: str, index: int) -> str:
+        port = f"{host}.{index}"
+        ports = self._ports.setdefault(host, set())
+        if port in ports:
+            # The port of an earlier boot may or may not have gone with its peer yet.
+            run_locally(self.namespace.command(["ip", "link", "delete", port]), "", None, 60)
+        ports.add(port)
+        return port
+
+    def add_veth(self, host: str, index: int, peer: str) -> None:
+        port = self._claim_port(host, index)
+        self.ip(f"link add {port} up master lan type veth peer {peer}")
+
+    def add_tap(self, host: str, index: int) -> str:
+        port = self._claim_port(host, index)
+        self.ip(f"tuntap add {port} mode tap", f"link set {port} up master lan")
+        return port
+
+    def detach(self, host: str) -> None:
+        self.ip(*(f"link set {port} nomaster" for port in self._ports[host]))
+
+    def attach(self, host: str) -> None:
+        self.ip(*(f"link set {port} master lan" for port in self._ports[host]))
+
+    def _drop_all(self, matches: Iterable[str]) -> Fault:
+        table = f"table bridge fault{next(self._tables)}"
+        rules = "".join(f"{match} drop\n" for match in matches)
+        chain = f"chain frames {{\ntype filter hook forward priority 0\n{rules}}}"
+        self._feed(["nft", "-f", "-"], f"{table} {{\n{chain}\n}}")
+        return Fault(lambda: self._feed(["nft", "-f", "-"], f"add {table}\ndelete {table}"))
+
+    def drop(self, match: str = "", *, source: Host | None = None, to: Host | None = None,
+             at: Host | None = None) -> Fault:
+        """Drops the frames that fit an nft match, such as `meta l4proto 112` or `ether type arp`.
+
+        `source` and `to` narrow it to one host's frames in one direction, and `at` in both.
+        """
+        if source is not None:
+            match = f'iifname "{source.name}.*" {match}'
+        if to is not None:
+            match = f'oifname "{to.name}.*" {match}'
+        if at is None:
+            return self._drop_all([match])
+        return self._drop_all(f'{way} "{at.name}.*" {match}' for way in ("iifname", "oifname"))
+
+    def lose(self, percent: float, at: Host | None = None) -> Fault:
+        return self.drop(f"numgen random mod 10000 < {round(percent * 100)}", at=at)
+
+    def partition(self, *sides: Sequence[Host]) -> Fault:
+        """Hosts on different sides cannot hear each other. One on no side hears everybody."""
+        return self._drop_all(f'iifname "{one.name}.*" oifname "{other.name}.*"'
+                              for near, far in itertools.permutations(sides, 2)
+                              for one in near for other in far)
+
+    def start_capture(self) -> None:
+        """Records the headers of what the hosts send, keeping the last 10 to 20 MB."""
+        argv = ["tcpdump", "-i", "any", "-s", "200", "-Z", "root", "-C", "10", "-W", "2",
+                "-w", str(self._logs / "lan.pcap"), "inbound"]
+        self._capture = LocalProcess(self.namespace.command(argv), None, self._logs / "tcpdump.log")
+
+    def finish_capture(self) -> None:
+        if self._capture is not None and self._capture.poll() is None:
+            time.sleep(CAPTURE_DELAY)
+            self._capture.stop()
+
+    def close(self) -> None:
+        self.namespace.close()
+        if self._capture is not None:
+            self._capture.kill()
