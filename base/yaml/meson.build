@@ -1,0 +1,1 @@
+sources += files('query.c', 'tree.c')

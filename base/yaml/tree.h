@@ -31,6 +31,7 @@ struct tree_node {
     size_t count;                   /* of a sequence's or mapping's items; else 0 */
     const struct tree_node **items; /* a mapping's values, too */
     const struct tree_node **keys;  /* of a mapping: never collections; merged ones come last */
+    size_t own_count;               /* of the keys that no merge key brought */
 };
 
 struct tree;
