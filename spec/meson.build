@@ -1,0 +1,15 @@
+sources += files(
+  'auth.c',
+  'backends.c',
+  'describe.c',
+  'documents.c',
+  'field.c',
+  'instances.c',
+  'k0s.c',
+  'own.c',
+  'ports.c',
+  'report.c',
+  'spec.c',
+  'value.c',
+  'variables.c',
+)

@@ -74,6 +74,8 @@ int spec_parse(struct spec **spec, enum spec_role role, const struct spec_source
 int spec_new(struct spec **spec, enum spec_role role);
 void spec_free(struct spec *spec);
 
+bool spec_has_vip(const struct spec *spec, const struct ip *ip);
+
 /*
  * The port on this host that connections to VIP:`vip_port` are sent to, for the API port or one
  * of the extra ports. The built-in proxy takes them all on one. An external balancer cannot see

@@ -1,0 +1,1 @@
+sources += files('check.c', 'init.c')

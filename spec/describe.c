@@ -1,0 +1,182 @@
+/* The effective settings as JSON, under the names that the files use. */
+#include "spec/reader.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+
+/* Takes over both, and gives NULL if either is, so that a loop needs no checks. */
+static json_t *append(json_t *array, json_t *item)
+{
+    if (json_array_append_new(array, item) == 0)
+        return array;
+    json_decref(array);
+    return NULL;
+}
+
+static json_t *text_or_null(const char *text)
+{
+    return text && *text ? text_to_json(text) : json_null();
+}
+
+static json_t *count_or_null(unsigned count)
+{
+    return count ? json_integer(count) : json_null();
+}
+
+static json_t *describe_instance(const struct instance_settings *instance)
+{
+    json_t *vips = json_array(), *peers = json_array();
+    for (size_t i = 0; i < instance->virtual_ip_count; i++)
+        vips = append(vips, json_string(PREFIX_TEXT(&instance->virtual_ips[i])));
+    for (size_t i = 0; i < instance->unicast_peer_count; i++)
+        peers = append(peers, json_string(IP_TEXT(&instance->unicast_peers[i])));
+    const struct interface_selector *interface = &instance->interface;
+    struct address_text mac = mac_format(&interface->mac);
+
+    return json_pack("{so so si ss ss so so sI si si sb}", "virtualIPs", vips, "interface",
+                     text_or_null(interface->by_mac ? mac.text : interface->name),
+                     "virtualRouterID", instance->vrid, "advertInterval",
+                     DURATION_TEXT(instance->advert_interval), "authPass", "(hidden)",
+                     "unicastPeers", peers, "unicastSourceIP",
+                     text_or_null(IP_TEXT(&instance->unicast_source)), "addressLabel",
+                     (json_int_t)instance->address_label, "version", instance->version, "priority",
+                     instance->priority, "preempt", instance->preempt);
+}
+
+static json_t *describe_auth(const struct auth_settings *auth)
+{
+    json_t *keys = json_array();
+    for (size_t i = 0; i < auth->key_count; i++)
+        keys = append(keys, json_pack("{si}", "id", auth->keys[i].id));
+    return json_pack("{ss so so}", "mode", auth_mode_names[auth->mode], "activeKey",
+                     count_or_null(auth->active_key), "keys", keys);
+}
+
+static json_t *describe_external(const struct external_settings *external)
+{
+    if (external->type == EXTERNAL_NONE)
+        return json_null();
+    json_t *reload = json_array();
+    for (char **word = external->reload; word && *word; word++)
+        reload = append(reload, text_to_json(*word));
+    return json_pack("{ss so si so}", "type", external_names[external->type], "path",
+                     text_or_null(external->path), "port", external->port, "reload", reload);
+}
+
+static json_t *describe_controller(const struct spec *spec)
+{
+    json_t *instances = json_array(), *ports = json_array();
+    for (size_t i = 0; i < spec->instance_count; i++)
+        instances = append(instances, describe_instance(&spec->instances[i]));
+    for (size_t i = 0; i < spec->balance.extra_port_count; i++)
+        ports = append(ports, json_integer(spec->balance.extra_ports[i]));
+    msec_t detect_after = spec->failover.detect_after;
+    struct time_text detect =
+        detect_after == NEVER ? (struct time_text){"off"} : duration_format(detect_after);
+
+    return json_pack("{so so s{ss si} sb si sb so so}", "vrrpInstances", instances, "auth",
+                     describe_auth(&spec->auth), "failover", "detectAfter", detect.text, "peerPort",
+                     spec->failover.peer_port, "disableLoadBalancer", spec->disable_load_balancer,
+                     "userSpaceProxyBindPort", spec->proxy_port, "exposeProxyPort",
+                     spec->expose_proxy_port, "extraPorts", ports, "external",
+                     describe_external(&spec->external));
+}
+
+static json_t *describe_agent(const struct agent_settings *agent)
+{
+    json_t *server = agent->server.host[0]
+                         ? json_sprintf("https://%s", HOST_PORT_TEXT(&agent->server))
+                         : json_null();
+    return json_pack("{s{ss so sb}}", "agent", "listen", ENDPOINT_TEXT(&agent->listen), "server",
+                     server, "useProxy", agent->use_proxy);
+}
+
+static json_t *describe_balance(const struct spec *spec)
+{
+    const struct balance_settings *balance = &spec->balance;
+    const struct health_settings *health = &balance->health;
+    const struct rebalance_settings *rebalance = &balance->rebalance;
+    json_t *backends = json_array();
+    for (size_t i = 0; i < spec->backend_count; i++)
+        backends = append(backends, text_to_json(HOST_PORT_TEXT(&spec->backends[i])));
+
+    json_t *checks =
+        json_pack("{ss ss ss ss si si}", "type", health_names[health->type], "path", health->path,
+                  "interval", DURATION_TEXT(health->interval), "timeout",
+                  DURATION_TEXT(health->timeout), "rise", health->rise, "fall", health->fall);
+    json_t *affinity = balance->affinity_ttl ? json_pack("{ss ss}", "type", "clientIP", "ttl",
+                                                         DURATION_TEXT(balance->affinity_ttl))
+                                             : json_pack("{ss}", "type", "none");
+    json_t *pace = json_pack("{sb ss sf ss}", "enabled", rebalance->enabled, "window",
+                             DURATION_TEXT(rebalance->window), "tolerance", rebalance->tolerance,
+                             "minAge", DURATION_TEXT(rebalance->min_age));
+    return json_pack("{so s{so} so ss so so so so}", "backends", backends, "discovery",
+                     "kubeconfig", text_or_null(spec->kubeconfig), "health", checks, "algorithm",
+                     algorithm_names[balance->algorithm], "affinity", affinity, "rebalance", pace,
+                     "workers", count_or_null(balance->workers), "maxConnections",
+                     count_or_null(balance->max_connections));
+}
+
+json_t *spec_describe(const struct spec *spec)
+{
+    bool agent = spec->role == SPEC_AGENT;
+    struct address_text http =
+        spec->http_listen.port ? endpoint_format(&spec->http_listen) : (struct address_text){"off"};
+    json_t *all = json_pack("{ss sb si}", "role", agent ? "agent" : "controller", "enabled",
+                            spec->enabled, "apiPort", spec->api_port);
+    json_t *parts[] = {
+        agent ? describe_agent(&spec->agent) : describe_controller(spec),
+        describe_balance(spec),
+        json_pack("{s{ss}}", "http", "listen", http.text),
+    };
+    bool failed = false;
+    for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
+        failed |= json_object_update_new(all, parts[i]) < 0;
+    if (!failed)
+        return all;
+    json_decref(all);
+    return NULL;
+}
+
+static int hash_text(const char *text, size_t size, void *context)
+{
+    uint64_t *hash = context; /* FNV-1a */
+    for (size_t i = 0; i < size; i++)
+        *hash = (*hash ^ (unsigned char)text[i]) * UINT64_C(0x100000001b3);
+    return 0;
+}
+
+static int hash_keys(uint64_t *hash, const json_t *object, const char *const *keys)
+{
+    int result = 0;
+    for (; *keys && result == 0; keys++) {
+        const json_t *value = json_object_get(object, *keys);
+        if (value)
+            result = json_dump_callback(value, hash_text, hash, JSON_ENCODE_ANY | JSON_COMPACT);
+        hash_text(";", 1, hash);
+    }
+    return result;
+}
+
+/* The keys are listed, so that a release that adds a setting still agrees with its elders. */
+int spec_compute_digest(struct spec *spec)
+{
+    json_t *all = spec_describe(spec), *instance;
+    if (!all)
+        return -ENOMEM;
+    uint64_t hash = UINT64_C(0xcbf29ce484222325);
+    int result = hash_keys(&hash, all,
+                           NAMES("apiPort", "failover", "disableLoadBalancer", "extraPorts",
+                                 "backends", "health", "algorithm", "affinity", "rebalance"));
+    result |= hash_keys(&hash, json_object_get(all, "auth"), NAMES("mode"));
+    size_t index;
+    json_array_foreach (json_object_get(all, "vrrpInstances"), index, instance) {
+        result |= hash_keys(&hash, instance,
+                            NAMES("virtualIPs", "virtualRouterID", "advertInterval", "version"));
+        hash_text(spec->instances[index].unicast_peer_count ? "u" : "m", 1, &hash);
+    }
+    json_decref(all);
+    spec->digest = hash;
+    return result ? -ENOMEM : 0;
+}

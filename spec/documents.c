@@ -1,0 +1,180 @@
+/* Finds the blocks that cplb reads among a file's documents, by shape: `kind` is often missing. */
+#include "spec/reader.h"
+
+#include "base/text.h"
+#include "spec/variables.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BALANCING_KEY "controlPlaneLoadBalancing"
+
+static bool is_k0sctl(const struct tree_node *document)
+{
+    const char *kind = tree_text(tree_get(document, "kind"));
+    return tree_find(document, "spec.hosts") || tree_find(document, "spec.k0s") ||
+           (kind && strcasecmp(kind, "Cluster") == 0);
+}
+
+/* `{a: ${B}}` is no YAML until it is expanded, so a file that does not parse is judged by eye. */
+static bool has_variables(const struct spec_source *source, const struct tree *tree)
+{
+    if (!memchr(source->text, '$', source->size))
+        return false;
+    if (!tree)
+        return memmem(source->text, source->size, "k0sctl", 6) ||
+               memmem(source->text, source->size, "k0s:", 4);
+    const struct tree_node *documents = tree_documents(tree);
+    for (size_t i = 0; i < documents->count; i++)
+        if (is_k0sctl(documents->items[i]))
+            return true;
+    return false;
+}
+
+static int parse(struct tree **tree, const struct spec_source *source, struct error *error)
+{
+    int result = tree_parse(tree, source->name, source->text, source->size, error);
+    if ((result < 0 && result != -EINVAL) || !has_variables(source, *tree))
+        return result;
+    tree_free(*tree);
+    *tree = NULL;
+
+    char *text;
+    size_t size;
+    result = variables_expand(&text, &size, source->text, source->size, TREE_MAX_BYTES);
+    if (result < 0)
+        return error_set(error, result, "%s:1:1: yaml: past the limit of 4 MiB with its variables",
+                         source->name);
+    result = tree_parse(tree, source->name, text, size, error);
+    explicit_bzero(text, size);
+    free(text);
+    return result;
+}
+
+/* k0s's files belong to k0s, but two of these in one mapping would hide settings from cplb. */
+static const struct tree_node *get_once(struct reader *reader, const struct tree_node *mapping,
+                                        const char *key)
+{
+    bool seen = false;
+    for (size_t i = 0; mapping && i < mapping->own_count; i++) {
+        if (strcmp(mapping->keys[i]->text, key) != 0)
+            continue;
+        struct tree_position at = mapping->keys[i]->position;
+        if (seen)
+            report_error(&reader->report,
+                         "%s:%u:%u: %s: given twice in one mapping; join them, or put --- between "
+                         "two documents",
+                         at.file, at.line, at.column, key);
+        seen = true;
+    }
+    return tree_get(mapping, key);
+}
+
+static void add_config(struct reader *reader, const struct tree_node *config)
+{
+    const struct tree_node *spec = get_once(reader, config, "spec");
+    get_once(reader, get_once(reader, spec, "network"), BALANCING_KEY);
+    if (tree_get(spec, "api") || tree_get(spec, "network") || tree_get(spec, "storage"))
+        field_add_layer(&reader->cluster, spec);
+    field_add_layer(&reader->own, get_once(reader, config, "cplb"));
+}
+
+struct tree *read_source(struct reader *reader, const struct spec_source *source)
+{
+    struct tree *tree;
+    struct error error;
+    int result = parse(&tree, source, &error);
+    if (result < 0) {
+        reader->report.out_of_memory |= result == -ENOMEM;
+        report_error(&reader->report, "%s", error.message);
+        return NULL;
+    }
+
+    const struct tree_node *documents = tree_documents(tree);
+    for (size_t i = 0; i < documents->count; i++) {
+        const struct tree_node *document = documents->items[i];
+        struct tree_position at = document->position;
+        if (document->kind == TREE_SCALAR || document->kind == TREE_SEQUENCE)
+            report_error(&reader->report,
+                         "%s:%u:%u: yaml: this document is no mapping; a spec starts with a key "
+                         "such as spec: or cplb:",
+                         at.file, at.line, at.column);
+        add_config(reader, tree_find(document, "spec.k0s.config"));
+        add_config(reader, document);
+        field_add_layer(&reader->hosts, tree_find(document, "spec.hosts"));
+    }
+    return tree;
+}
+
+struct walk {
+    struct reader *reader;
+    char path[256];
+};
+
+static bool is_layer(const struct field *field, const struct tree_node *node)
+{
+    for (size_t i = 0; i < field->layer_count; i++)
+        if (field->layers[i] == node)
+            return true;
+    return false;
+}
+
+/* A stray block is an error unless a proper one is there too; it may then be a mere template. */
+static void report_stray(struct walk *walk, const struct tree_node *key, const struct field *proper,
+                         const char *place)
+{
+    (proper->node ? report_warning : report_error)(
+        &walk->reader->report, "%s:%u:%u: %s: this block is not read here; it belongs %s",
+        key->position.file, key->position.line, key->position.column, walk->path, place);
+}
+
+/* Returns whether there is nothing more to find below this key. */
+static bool judge(struct walk *walk, const struct tree_node *key, const struct tree_node *value,
+                  unsigned depth)
+{
+    struct reader *reader = walk->reader;
+    if (is_layer(&reader->own, value) || is_layer(&reader->balancing, value))
+        return true;
+    if (value->kind != TREE_MAPPING)
+        return false;
+
+    bool near_own =
+        depth == 0 && strlen(key->text) < 8 && text_nearest(key->text, NAMES("cplb"), 1);
+    if (strcmp(key->text, "cplb") == 0 || near_own)
+        report_stray(walk, key, &reader->own, "at the top level, spelt cplb");
+    else if (strcasecmp(key->text, BALANCING_KEY) == 0 || tree_get(value, "vrrpInstances") ||
+             tree_find(value, "keepalived.vrrpInstances"))
+        report_stray(walk, key, &reader->balancing,
+                     "at spec.network." BALANCING_KEY ", or in a k0sctl file under spec.k0s.config "
+                     "at that path");
+    else
+        return false;
+    return true;
+}
+
+static void visit(struct walk *walk, const struct tree_node *node, size_t used, unsigned depth)
+{
+    for (size_t i = 0; i < node->count; i++) {
+        const struct tree_node *item = node->items[i];
+        if (item->count == 0)
+            continue;
+        char *end = walk->path + used;
+        size_t room = sizeof walk->path - used;
+        if (node->keys)
+            snprintf(end, room, "%s%.64s", used ? "." : "", node->keys[i]->text);
+        else
+            snprintf(end, room, "[%zu]", i);
+        if (!node->keys || !judge(walk, node->keys[i], item, depth))
+            visit(walk, item, strlen(walk->path), depth + 1);
+    }
+}
+
+void report_misplaced_blocks(struct reader *reader, const struct tree *tree)
+{
+    struct walk walk = {.reader = reader};
+    const struct tree_node *documents = tree_documents(tree);
+    for (size_t i = 0; i < documents->count; i++)
+        visit(&walk, documents->items[i], 0, 0);
+}

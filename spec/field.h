@@ -1,0 +1,62 @@
+/*
+ * One place in the spec, seen through all the files at once: later mappings win key by key, and a
+ * later list or scalar replaces an earlier one.
+ *
+ * Nothing here fails. A wrong value is reported and then counts as absent, so reading goes on and
+ * finds the next error. Each typed reader returns whether there was a good value, and otherwise
+ * leaves its target alone, which is how defaults work.
+ */
+#pragma once
+
+#include "base/address.h"
+#include "base/clock.h"
+#include "base/yaml/tree.h"
+#include "spec/report.h"
+
+enum { MAX_LAYERS = 64 };
+
+struct field {
+    struct report *report;
+    bool k0s; /* k0s's rules: unknown keys only warn, and letter case in keys does not matter */
+    char path[160];
+    struct tree_position position;              /* of the value, or of what should have held it */
+    const struct tree_node *node;               /* the winner, or NULL */
+    const struct tree_node *layers[MAX_LAYERS]; /* the mappings that are merged, oldest first */
+    size_t layer_count;
+};
+
+/* Lays a value from a later file over the field. NULL changes nothing. */
+void field_add_layer(struct field *field, const struct tree_node *node);
+struct field field_get(const struct field *mapping, const char *key);
+struct field field_item(const struct field *list, size_t index);
+
+/* "file:line:column: path: message" */
+void field_error(const struct field *field, const char *format, ...) PRINTF_LIKE(2, 3);
+void field_warn(const struct field *field, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Reports the value, quoted, as not being what is `expected`. Never for a secret. */
+void field_reject(const struct field *field, const char *expected, ...) PRINTF_LIKE(2, 3);
+/* Reports it if it is absent. */
+bool field_require(const struct field *field, const char *fix);
+
+/* Also reports repeated keys, and those that are not in the NULL-terminated `known`. */
+bool field_mapping(const struct field *field, const char *const *known);
+/* How many items to read: none, unless it is a list of at most `most`. */
+size_t field_list(const struct field *field, size_t most);
+
+/* NULL if it is absent or empty. */
+const char *field_text(const struct field *field);
+char *field_copy(const struct field *field);
+bool field_is_off(const struct field *field);
+bool field_bool(const struct field *field, bool *value);
+/* As in k0s, a 0 in one of its fields counts as absent. */
+bool field_number(const struct field *field, long *value, long least, long most);
+long field_number_or(const struct field *field, long fallback, long least, long most);
+uint16_t field_port_or(const struct field *field, uint16_t fallback);
+bool field_fraction(const struct field *field, double *value, double least, double most);
+bool field_duration(const struct field *field, msec_t *value, msec_t least, msec_t most);
+/* The index of the value in the NULL-terminated `names`, or `fallback`. */
+int field_choice(const struct field *field, const char *const *names, int fallback);
+bool field_ip(const struct field *field, struct ip *ip);
+bool field_endpoint(const struct field *field, struct endpoint *endpoint, uint16_t default_port);
+
+#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})

@@ -1,0 +1,234 @@
+#include "spec/reader.h"
+
+#include "base/file.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void set_role(struct spec *spec, enum spec_role role)
+{
+    spec->role = role == SPEC_AGENT ? SPEC_AGENT : SPEC_CONTROLLER;
+    spec->balance.algorithm = role == SPEC_AGENT ? ALGORITHM_FAILOVER : ALGORITHM_ROUND_ROBIN;
+}
+
+int spec_new(struct spec **spec, enum spec_role role)
+{
+    static const struct ip loopback = {AF_INET, {127, 0, 0, 1}};
+    *spec = malloc(sizeof **spec);
+    if (!*spec)
+        return -ENOMEM;
+    **spec = (struct spec){
+        .enabled = true,
+        .api_port = DEFAULT_API_PORT,
+        .proxy_port = DEFAULT_PROXY_PORT,
+        .failover = {.detect_after = 300, .peer_port = DEFAULT_PEER_PORT},
+        .balance.health = {HEALTH_HTTPS, "/readyz", .interval = SECONDS(1), .timeout = SECONDS(3),
+                           .rise = 2, .fall = 2},
+        .balance.rebalance = {true, .window = MINUTES(10), .min_age = MINUTES(1), .tolerance = 0.2},
+        .external.port = DEFAULT_PROXY_PORT,
+        .agent.listen = {loopback, DEFAULT_PROXY_PORT},
+        .http_listen = {loopback, DEFAULT_HTTP_PORT},
+    };
+    set_role(*spec, role);
+    return 0;
+}
+
+static void free_sources(struct spec_source *sources, size_t count)
+{
+    for (size_t i = 0; sources && i < count; i++) {
+        if (sources[i].text)
+            explicit_bzero(sources[i].text, sources[i].size);
+        free(sources[i].text);
+        free(sources[i].name);
+    }
+    free(sources);
+}
+
+void spec_free(struct spec *spec)
+{
+    if (!spec)
+        return;
+    for (char **word = spec->external.reload; word && *word; word++)
+        free(*word);
+    free(spec->external.reload);
+    free(spec->external.path);
+    for (size_t i = 0; i < spec->warning_count; i++)
+        free(spec->warnings[i]);
+    free(spec->warnings);
+    free_sources(spec->sources, spec->source_count);
+    free(spec->instances);
+    free(spec->kubeconfig);
+    free(spec->api_address);
+    free(spec->api_external_address);
+    free(spec->etcd_peer_address);
+    explicit_bzero(&spec->auth, sizeof spec->auth);
+    free(spec);
+}
+
+bool spec_has_vip(const struct spec *spec, const struct ip *ip)
+{
+    for (size_t i = 0; i < spec->instance_count; i++)
+        for (size_t j = 0; j < spec->instances[i].virtual_ip_count; j++)
+            if (ip_equal(&spec->instances[i].virtual_ips[j].ip, ip))
+                return true;
+    return false;
+}
+
+/* Returns whether there is anything to read. */
+static bool locate_blocks(struct reader *reader, enum spec_role role, struct tree **trees,
+                          const struct spec_source *sources, size_t count)
+{
+    struct tree_position start = {count ? sources[0].name : "", 1, 1};
+    struct report *report = &reader->report;
+    reader->cluster = (struct field){report, true, "spec", start};
+    reader->hosts = (struct field){report, true, "spec.hosts", start};
+    reader->own = (struct field){report, false, "cplb", start};
+    bool all_parsed = true;
+    for (size_t i = 0; i < count; i++) {
+        trees[i] = read_source(reader, &sources[i]);
+        all_parsed &= trees[i] != NULL;
+    }
+    /* What is missing from the others may well stand in the file that did not parse. */
+    if (!all_parsed)
+        return false;
+
+    struct field network = field_get(&reader->cluster, "network");
+    reader->balancing = field_get(&network, "controlPlaneLoadBalancing");
+    reader->keepalived = field_get(&reader->balancing, "keepalived");
+    for (size_t i = 0; i < count; i++)
+        report_misplaced_blocks(reader, trees[i]);
+    if (reader->own.node || reader->balancing.node || (role == SPEC_AGENT && reader->hosts.node))
+        return true;
+
+    if (report_failed(report))
+        return false;
+    if (role == SPEC_AGENT)
+        field_error(&reader->own,
+                    "missing; an agent needs this block, with agent.server or backends");
+    else
+        field_error(&reader->balancing,
+                    "missing, as is a cplb: block, so load balancing is "
+                    "disabled; `cplb init --vip CIDR` prints a spec to start from");
+    return false;
+}
+
+static void read_blocks(struct reader *reader, enum spec_role role)
+{
+    struct spec *spec = reader->spec;
+    if (role == SPEC_ANY && !reader->balancing.node)
+        set_role(spec, SPEC_AGENT);
+    read_k0s(reader);
+    struct field enabled = field_get(&reader->own, "enabled");
+    field_bool(&enabled, &spec->enabled);
+    read_instances(reader);
+    if (spec->role == SPEC_CONTROLLER)
+        read_virtual_servers(reader);
+    read_own_block(reader);
+    read_auth(reader, role != SPEC_ANY);
+    check_ports(reader);
+    read_backends(reader);
+    read_node_addresses(reader);
+}
+
+static int keep_sources(struct spec *spec, const struct spec_source *sources, size_t count)
+{
+    spec->sources = calloc(count + 1, sizeof *spec->sources);
+    if (!spec->sources)
+        return -ENOMEM;
+    spec->source_count = count;
+    for (size_t i = 0; i < count; i++) {
+        struct spec_source *copy = &spec->sources[i];
+        *copy = (struct spec_source){strdup(sources[i].name), calloc(1, sources[i].size + 1),
+                                     sources[i].size};
+        if (!copy->name || !copy->text)
+            return -ENOMEM;
+        memcpy(copy->text, sources[i].text, copy->size);
+    }
+    return 0;
+}
+
+static int keep_warnings(struct spec *spec, struct lines *warnings)
+{
+    spec->warnings = calloc(warnings->count + 1, sizeof *spec->warnings);
+    if (!spec->warnings)
+        return -ENOMEM;
+    memcpy(spec->warnings, warnings->items, warnings->count * sizeof *spec->warnings);
+    spec->warning_count = warnings->count;
+    warnings->count = 0;
+    return 0;
+}
+
+/* Empties the report, into the text for the caller if it holds errors. */
+static int conclude(struct report *report, char **text)
+{
+    int result = 0;
+    if (report_failed(report)) {
+        *text = report->out_of_memory ? NULL : report_join(report);
+        result = *text ? -EINVAL : -ENOMEM;
+    }
+    report_clear(report);
+    return result;
+}
+
+int spec_parse(struct spec **spec, enum spec_role role, const struct spec_source *sources,
+               size_t count, char **report)
+{
+    *spec = NULL;
+    *report = NULL;
+    struct reader reader = {0};
+    struct tree **trees = calloc(count + 1, sizeof *trees);
+    if (!trees || spec_new(&reader.spec, role) < 0) {
+        free(trees);
+        return -ENOMEM;
+    }
+
+    if (locate_blocks(&reader, role, trees, sources, count))
+        read_blocks(&reader, role);
+    for (size_t i = 0; i < count; i++)
+        tree_free(trees[i]);
+    free(trees);
+
+    if (!report_failed(&reader.report))
+        reader.report.out_of_memory = keep_sources(reader.spec, sources, count) < 0 ||
+                                      keep_warnings(reader.spec, &reader.report.warnings) < 0 ||
+                                      spec_compute_digest(reader.spec) < 0;
+    int result = conclude(&reader.report, report);
+    if (result < 0)
+        spec_free(reader.spec);
+    else
+        *spec = reader.spec;
+    return result;
+}
+
+static void read_file(struct spec_source *source, const char *path, struct report *report)
+{
+    struct error error;
+    source->name = report_allocation(report, strdup(path));
+    int result = file_read(&source->text, &source->size, path, TREE_MAX_BYTES, &error);
+    if (result == -ENOMEM)
+        report->out_of_memory = true;
+    else if (result == -EFBIG)
+        report_error(report, "%s:1:1: yaml: larger than the limit of 4 MiB", path);
+    else if (result < 0)
+        report_error(report, "%s", error.message);
+}
+
+int spec_load(struct spec **spec, enum spec_role role, const char *const *paths, size_t count,
+              char **report)
+{
+    *spec = NULL;
+    *report = NULL;
+    struct spec_source *sources = calloc(count + 1, sizeof *sources);
+    if (!sources)
+        return -ENOMEM;
+    struct report unreadable = {0};
+    for (size_t i = 0; i < count; i++)
+        read_file(&sources[i], paths[i], &unreadable);
+
+    int result = conclude(&unreadable, report);
+    if (result == 0)
+        result = spec_parse(spec, role, sources, count, report);
+    free_sources(sources, count);
+    return result;
+}
