@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/credentials.h"
+#include "base/http/tunnel.h"
 #include "base/loop.h"
 #include "proxy/policy/pool.h"
 
@@ -14,8 +15,6 @@ struct monitor_events {
     size_t (*cut)(void *context, const struct cut *cut);
     /* Whether this node reaches a backend; at first it is taken to. May be NULL. */
     void (*ability_changed)(void *context, bool can_serve, const char *cause);
-    /* The URL of the HTTP or SOCKS5 proxy that leads to an address, or NULL. May be NULL. */
-    const char *(*proxy_for)(void *context, const struct endpoint *address);
 };
 
 int monitor_start(struct monitor **monitor, uv_loop_t *loop, struct pool *pool,
@@ -26,3 +25,5 @@ void monitor_free(struct monitor *monitor);
 int monitor_set_credentials(struct monitor *monitor, const struct credentials *credentials);
 /* The addresses that each serving certificate should name. They are copied. */
 int monitor_set_virtual_ips(struct monitor *monitor, const struct ip *virtual_ips, size_t count);
+/* The forward proxy that probes go through; NULL for none. It is copied. */
+void monitor_set_tunnel(struct monitor *monitor, const struct tunnel *tunnel);

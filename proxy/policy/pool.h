@@ -1,9 +1,9 @@
 /*
  * The backends, what is known of them, and the choice among them.
  *
- * Any thread may call any function: one lock guards it all, and is never held across a callback or
- * a call that can block. The pool reads no clock and opens no socket. A monitor (monitor.h) brings
- * it probes and carries out what it decides.
+ * Any thread may call any function: one lock guards it all, and is never held across a call that
+ * can block. A connection that succeeds costs no system call here. The pool is told the time, and a
+ * monitor (monitor.h) brings it probes and carries out what it decides.
  *
  * A `port` below is one of the extra ports, or 0 for the backend's own.
  */
@@ -44,13 +44,15 @@ void pool_note_refusals(struct pool *pool, const struct endpoint *address, doubl
 struct pool_search {
     struct ip client;
     uint16_t port;
+    uint8_t waiting; /* dials that have not ended */
     uint64_t tried[2];
 };
 
 /*
  * The best backend that this search has not tried, and the address to dial; NULL when none is
- * left. Call it again after a failure, or to race a slow dial. Each backend that it returns must
- * come back through pool_dial_ended.
+ * left. Call it again after a failure, or to race a slow dial. A dial to a good backend is never
+ * raced against a bad one, so NULL is final only when no dial is waiting. Each backend that it
+ * returns must come back through pool_dial_ended.
  */
 struct backend *pool_pick(struct pool *pool, struct pool_search *search, struct endpoint *address,
                           msec_t now);
@@ -62,7 +64,7 @@ struct backend *pool_pick(struct pool *pool, struct pool_search *search, struct 
  *   -ECANCELED  it was given up for a reason that says nothing of the backend.
  * Errors of this host's own (EMFILE, ENOMEM, ...) are recognised and not held against it.
  */
-void pool_dial_ended(struct pool *pool, struct backend *backend, const struct pool_search *search,
+void pool_dial_ended(struct pool *pool, struct backend *backend, struct pool_search *search,
                      int result, msec_t now);
 void pool_release(struct pool *pool, struct backend *backend, uint16_t port);
 /* Holds the backend of a connection taken over in an upgrade, route or not; NULL without memory. */
@@ -82,7 +84,8 @@ struct cut {
     enum cut_kind kind;
     const struct backend *backend;
     size_t limit;              /* SIZE_MAX except for CUT_SHED */
-    bool all_ports;            /* else only connections to the backend's own port */
+    bool all_ports;            /* or else only `port` */
+    uint16_t port;
     msec_t min_age, min_quiet; /* for CUT_SHED */
 };
 
