@@ -1,18 +1,10 @@
 /* The effective settings as JSON, under the names that the files use. */
 #include "spec/reader.h"
 
+#include "base/json.h"
 #include "base/text.h"
 
 #include <errno.h>
-
-/* Takes over both, and gives NULL if either is, so that a loop needs no checks. */
-static json_t *append(json_t *array, json_t *item)
-{
-    if (json_array_append_new(array, item) == 0)
-        return array;
-    json_decref(array);
-    return NULL;
-}
 
 static json_t *text_or_null(const char *text)
 {
@@ -28,9 +20,9 @@ static json_t *describe_instance(const struct instance_settings *instance)
 {
     json_t *vips = json_array(), *peers = json_array();
     for (size_t i = 0; i < instance->virtual_ip_count; i++)
-        vips = append(vips, json_string(PREFIX_TEXT(&instance->virtual_ips[i])));
+        json_list_add(&vips, json_string(PREFIX_TEXT(&instance->virtual_ips[i])));
     for (size_t i = 0; i < instance->unicast_peer_count; i++)
-        peers = append(peers, json_string(IP_TEXT(&instance->unicast_peers[i])));
+        json_list_add(&peers, json_string(IP_TEXT(&instance->unicast_peers[i])));
     const struct interface_selector *interface = &instance->interface;
     struct address_text mac = mac_format(&interface->mac);
 
@@ -48,7 +40,7 @@ static json_t *describe_auth(const struct auth_settings *auth)
 {
     json_t *keys = json_array();
     for (size_t i = 0; i < auth->key_count; i++)
-        keys = append(keys, json_pack("{si}", "id", auth->keys[i].id));
+        json_list_add(&keys, json_pack("{si}", "id", auth->keys[i].id));
     return json_pack("{ss so so}", "mode", auth_mode_names[auth->mode], "activeKey",
                      count_or_null(auth->active_key), "keys", keys);
 }
@@ -59,7 +51,7 @@ static json_t *describe_external(const struct external_settings *external)
         return json_null();
     json_t *reload = json_array();
     for (char **word = external->reload; word && *word; word++)
-        reload = append(reload, text_to_json(*word));
+        json_list_add(&reload, text_to_json(*word));
     return json_pack("{ss so si so}", "type", external_names[external->type], "path",
                      text_or_null(external->path), "port", external->port, "reload", reload);
 }
@@ -68,9 +60,9 @@ static json_t *describe_controller(const struct spec *spec)
 {
     json_t *instances = json_array(), *ports = json_array();
     for (size_t i = 0; i < spec->instance_count; i++)
-        instances = append(instances, describe_instance(&spec->instances[i]));
+        json_list_add(&instances, describe_instance(&spec->instances[i]));
     for (size_t i = 0; i < spec->balance.extra_port_count; i++)
-        ports = append(ports, json_integer(spec->balance.extra_ports[i]));
+        json_list_add(&ports, json_integer(spec->balance.extra_ports[i]));
     msec_t detect_after = spec->failover.detect_after;
     struct time_text detect =
         detect_after == NEVER ? (struct time_text){"off"} : duration_format(detect_after);
@@ -99,7 +91,7 @@ static json_t *describe_balance(const struct spec *spec)
     const struct rebalance_settings *rebalance = &balance->rebalance;
     json_t *backends = json_array();
     for (size_t i = 0; i < spec->backend_count; i++)
-        backends = append(backends, text_to_json(HOST_PORT_TEXT(&spec->backends[i])));
+        json_list_add(&backends, text_to_json(HOST_PORT_TEXT(&spec->backends[i])));
 
     json_t *checks =
         json_pack("{ss ss ss ss si si}", "type", health_names[health->type], "path", health->path,

@@ -23,10 +23,6 @@ struct reader {
     struct field hosts;      /* a k0sctl file's spec.hosts */
 };
 
-/* Each is in the order of its enum, and ends in NULL. */
-extern const char *const algorithm_names[], *const auth_mode_names[], *const external_names[],
-                                                                          *const health_names[];
-
 /* documents.c: returns the tree that the reader's fields now point into, or NULL. */
 struct tree *read_source(struct reader *reader, const struct spec_source *source);
 void report_misplaced_blocks(struct reader *reader, const struct tree *tree);

@@ -17,6 +17,10 @@ enum spec_role { SPEC_ANY, SPEC_CONTROLLER, SPEC_AGENT };
 enum backends_origin { BACKENDS_NONE, BACKENDS_SPEC, BACKENDS_K0SCTL };
 enum external_type { EXTERNAL_NONE, EXTERNAL_HAPROXY, EXTERNAL_NGINX };
 
+/* As the files spell them. Each list is in the order of its enum, and ends in NULL. */
+extern const char *const algorithm_names[], *const auth_mode_names[], *const external_names[],
+                                                                          *const health_names[];
+
 struct external_settings {
     enum external_type type;
     char *path;
