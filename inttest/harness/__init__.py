@@ -10,9 +10,10 @@ docs/testing.md has the tour.
 
 from .client import Stream, Traffic, ask_name, http_get, spread
 from .cluster import Cluster
-from .daemon import ROOT, Daemon, cplb_binary, run_cplb
+from .daemon import ROOT, Daemon, cache_directory, cplb_binary, run_cplb
 from .host import CommandFailed, Host, Process, Result
 from .lab import Lab
+from .machine import Machine
 from .namespace import NamespaceHost, enter_sandbox
 from .plan import API_PORT, CONTROLLERS, CONTROLLERS6, PROXY_PORT, VIP, VIP6, endpoint
 from .server import Server, certificate
@@ -22,8 +23,8 @@ from .wait import holds_for, wait_until
 
 __all__ = [
     "API_PORT", "CONTROLLERS", "CONTROLLERS6", "PROXY_PORT", "ROOT", "VIP", "VIP6",
-    "Cluster", "CommandFailed", "Daemon", "Fault", "Host", "Lab", "NamespaceHost", "Process",
-    "Result", "Server", "Spec", "Stream", "Switch", "Traffic",
-    "ask_name", "certificate", "cplb_binary", "endpoint", "enter_sandbox", "holds_for",
-    "http_get", "make_spec", "run_cplb", "spread", "wait_until",
+    "Cluster", "CommandFailed", "Daemon", "Fault", "Host", "Lab", "Machine", "NamespaceHost",
+    "Process", "Result", "Server", "Spec", "Stream", "Switch", "Traffic",
+    "ask_name", "cache_directory", "certificate", "cplb_binary", "endpoint", "enter_sandbox",
+    "holds_for", "http_get", "make_spec", "run_cplb", "spread", "wait_until",
 ]

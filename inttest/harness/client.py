@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
+from .host import Host
 from .namespace import NamespaceHost
 from .plan import API_PORT, VIP
 from .wait import wait_until
@@ -42,15 +43,16 @@ def _ask(connection: socket.socket, question: bytes) -> str:
     return answer.decode().strip()
 
 
-def ask_name(host: NamespaceHost, address: str = VIP, port: int = API_PORT,
-             timeout: float = 5) -> str:
+def ask_name(host: Host, address: str = VIP, port: int = API_PORT, timeout: float = 5) -> str:
     """Which server answers a new connection."""
+    if not isinstance(host, NamespaceHost):
+        script = f"exec <>/dev/tcp/{address}/{port} && echo NAME >&0 && read -r && echo $REPLY"
+        return host.run("bash", "-c", script, timeout=timeout + 5).stdout.strip()
     with host.connect(address, port, timeout) as connection:
         return _ask(connection, b"NAME")
 
 
-def spread(host: NamespaceHost, address: str = VIP, port: int = API_PORT,
-           count: int = 30) -> Counter[str]:
+def spread(host: Host, address: str = VIP, port: int = API_PORT, count: int = 30) -> Counter[str]:
     """How many of `count` new connections each server answers."""
     return Counter(ask_name(host, address, port) for _ in range(count))
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from . import plan
+from .client import spread
 from .daemon import Daemon
 from .host import Host
 from .server import Server
@@ -43,6 +44,12 @@ class Cluster:
             holders = [host for host in among or self.hosts if host.has_address(vip or self.vip)]
             return holders[0] if len(holders) == 1 else None
         return wait_until(sole_holder, "exactly one holder", self.patience)
+
+    def wait_for_service(self, client: Host, address: str = "") -> None:
+        """Waits until a run of new connections all work, and reach just the live servers."""
+        live = {server.name for server in self.servers.values() if server.process.poll() is None}
+        wait_until(lambda: set(spread(client, address or self.vip, count=2 * len(live))) == live,
+                   f"{client} to reach {', '.join(sorted(live))}", self.patience)
 
     def settle(self) -> Host:
         """Waits until the running daemons agree on a holder and see each live server as up."""

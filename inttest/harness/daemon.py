@@ -25,6 +25,14 @@ def cplb_binary() -> Path:
     return next((path for path in BUILDS if path.exists()), BUILDS[-1])
 
 
+def cache_directory() -> Path:
+    """Where ./dev keeps what it has fetched. The sandbox hides whether this user is root."""
+    if "CPLB_CACHE" in os.environ:
+        return Path(os.environ["CPLB_CACHE"])
+    own = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "cplb")
+    return own if own.exists() else Path("/var/cache/cplb")
+
+
 def assert_no_sanitizer_report(output: str) -> None:
     if report := SANITIZER_REPORT.search(output):
         raise AssertionError(output[max(report.start() - 200, 0):][:6000])
@@ -33,7 +41,8 @@ def assert_no_sanitizer_report(output: str) -> None:
 def run_cplb(*words: Word, host: Host | None = None, check: bool = True, stdin: str = "",
              env: Environment = None, binary: Path | None = None) -> Result:
     """Runs one cplb command to its end, on a host or, if it needs none, right here."""
-    argv = [str(word) for word in (binary or cplb_binary(), *words)]
+    binary = binary or (host.visible(cplb_binary()) if host else cplb_binary())
+    argv = [str(word) for word in (binary, *words)]
     env = {**SANITIZER_OPTIONS, **(env or {})}
     if host is None:
         result = run_locally(argv, stdin, env, 120)
@@ -72,7 +81,7 @@ class Daemon:
         self.args = args
         self.prefix = prefix
         self.env = {**SANITIZER_OPTIONS, **(env or {})}
-        self.binary = binary or cplb_binary()
+        self.binary = binary or host.visible(cplb_binary())
         self.name = name
         self.run_dir = host.directory / f"{name}-run"
         self.state_dir = host.directory / f"{name}-state"

@@ -137,6 +137,10 @@ class Host(ABC):
         self._write(path, content.encode() if isinstance(content, str) else content, mode)
         return path
 
+    def visible(self, path: Path) -> Path:
+        """Where this host finds a file of the test's machine."""
+        return path
+
     def read(self, name: str | Path) -> str:
         return self.run("cat", self.directory / name).stdout
 

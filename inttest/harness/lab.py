@@ -7,6 +7,7 @@ import signal
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,7 @@ from . import plan
 from .cluster import Cluster
 from .daemon import Daemon
 from .host import Host
+from .machine import Machine
 from .namespace import NamespaceHost, enter_sandbox
 from .server import Server
 from .spec import Spec, make_spec
@@ -24,14 +26,13 @@ from .switch import Switch
 H = TypeVar("H", bound=Host)
 
 KERNEL_STATE = "ip address; ip route; ip neighbour; nft list ruleset; ss -tanp | head -100"
-LARGEST_EVIDENCE = 32 << 20
 
 
 def _worthless(directory: str, names: list[str]) -> list[str]:
     """Sockets, disk images and the like."""
     paths = [Path(directory, name) for name in names]
     return [path.name for path in paths
-            if not (path.is_dir() or path.is_file() and path.stat().st_size < LARGEST_EVIDENCE)]
+            if not (path.is_dir() or path.is_file() and path.suffix != ".img")]
 
 
 class Lab:
@@ -71,25 +72,32 @@ class Lab:
         host.power_on()
         return host
 
+    def machines(self, *names: str, **options: Any) -> list[Machine]:
+        """Boots virtual machines in the places of c1, c2, c3 or worker. See Machine for options."""
+        machines = [self.add(Machine, name, plan.NUMBERS[name], **options) for name in names]
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Machine.power_on, machines))
+        return machines
+
     @cached_property
     def c1(self) -> NamespaceHost:
-        return self.host("c1", plan.CONTROLLER_NUMBERS[0])
+        return self.host("c1", plan.NUMBERS["c1"])
 
     @cached_property
     def c2(self) -> NamespaceHost:
-        return self.host("c2", plan.CONTROLLER_NUMBERS[1])
+        return self.host("c2", plan.NUMBERS["c2"])
 
     @cached_property
     def c3(self) -> NamespaceHost:
-        return self.host("c3", plan.CONTROLLER_NUMBERS[2])
+        return self.host("c3", plan.NUMBERS["c3"])
 
     @cached_property
     def worker(self) -> NamespaceHost:
-        return self.host("worker", plan.WORKER_NUMBER)
+        return self.host("worker", plan.NUMBERS["worker"])
 
     @cached_property
     def client(self) -> NamespaceHost:
-        return self.host("client", plan.CLIENT_NUMBER)
+        return self.host("client", plan.NUMBERS["client"])
 
     @property
     def controllers(self) -> list[NamespaceHost]:

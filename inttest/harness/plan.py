@@ -5,8 +5,7 @@ PROXY_PORT = 6444
 
 GATEWAY_NUMBER = 1
 CONTROLLER_NUMBERS = (11, 12, 13)
-WORKER_NUMBER = 21
-CLIENT_NUMBER = 50
+NUMBERS = dict(zip(("c1", "c2", "c3"), CONTROLLER_NUMBERS), worker=21, client=50)
 
 
 def ipv4(number: int) -> str:

@@ -42,8 +42,9 @@ class Server:
 
     def start(self, wait: bool = True) -> "Server":
         self.set_readyz(200)
-        self.process = self.host.spawn("/usr/bin/python3", "-I", "-S", SCRIPT, self.name,
-                                       self.port, self._directory, name=f"server-{self.port}")
+        self.process = self.host.spawn("/usr/bin/python3", "-I", "-S", self.host.visible(SCRIPT),
+                                       self.name, self.port, self._directory,
+                                       name=f"server-{self.port}")
         if wait:
             self.wait_until_listening()
         return self

@@ -1,0 +1,211 @@
+"""Hosts that are QEMU machines with Debian's kernel, under software emulation.
+
+A machine's only network is the lab's LAN. It sees the test machine's files read-only: as its own
+root, so that every path means the same, or under /host if it boots systemd from a disk.
+"""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from . import plan
+from .daemon import cache_directory
+from .host import Environment, Host, Process, Result
+from .namespace import LocalProcess
+from .switch import Switch
+from .wait import wait_until
+
+HERE = Path(__file__).resolve().parent
+BOOT_MODULES = ("virtio_pci", "virtio_net", "virtio_blk", "virtio_console", "9pnet_virtio", "9p",
+                "overlay", "crc32c_generic", "ext4")
+KERNEL_FLAGS = ("console=ttyS0 quiet panic=-1 net.ifnames=0 mitigations=off cryptomgr.notests "
+                "no_timer_check tsc=reliable random.trust_cpu=on init_on_alloc=0 audit=0")
+BOOT_TIMEOUT = 240
+
+
+def _installed(name: str) -> Path:
+    path = cache_directory() / name
+    assert path.exists(), f"{path} is missing; `./dev test --vm` makes it"
+    return path.resolve()
+
+
+def _make_initramfs(kernel: Path, target: Path) -> None:
+    tree = target.with_suffix(".tree")
+    (tree / "bin").mkdir(parents=True)
+    (tree / "modules").mkdir()
+    shutil.copy("/bin/busybox", tree / "bin")
+    (tree / "bin/sh").symlink_to("busybox")
+    shutil.copy(HERE / "guest-init.sh", tree / "init")
+    (tree / "init").chmod(0o755)
+    version = os.listdir(kernel / "lib/modules")[0]
+    needed = subprocess.check_output(["modprobe", "--all", "--show-depends", "-C", "/dev/null",
+                                      "-d", kernel, "-S", version, *BOOT_MODULES], text=True)
+    modules = [line.split()[1] for line in needed.splitlines() if line.startswith("insmod")]
+    for order, module in enumerate(dict.fromkeys(modules)):
+        shutil.copy(module, tree / f"modules/{order:02}.ko")
+    with target.open("wb") as archive:
+        subprocess.run("find . | cpio --quiet -o -H newc", shell=True, cwd=tree, stdout=archive,
+                       check=True)
+    shutil.rmtree(tree)
+
+
+class GuestProcess(Process):
+    def __init__(self, machine: "Machine", pid: int, log: Path) -> None:
+        self._machine = machine
+        self._code: int | None = None
+        self.pid = pid
+        self.log_path = log
+
+    def signal(self, number: int) -> None:
+        if self.poll() is None:
+            self._machine.call("signal", self.pid, number)
+
+    def poll(self) -> int | None:
+        if self.lost_power:
+            return -signal.SIGKILL
+        if self._code is None and self._machine.responsive:
+            self._code = self._machine.call("poll", self.pid)
+        return self._code
+
+    def wait(self, timeout: float = 60) -> int:
+        try:
+            return wait_until(lambda: [code] if (code := self.poll()) is not None else None,
+                              f"{self.log_path.stem} to exit", timeout)[0]
+        except AssertionError as error:
+            raise TimeoutError(str(error)) from None
+
+
+class Machine(Host):
+    """`release` names the Debian release whose kernel it boots.
+
+    With `systemd` the root is a minimal Debian, whose changes last until the power goes.
+    """
+
+    patience = 120.0
+    directory = Path("/data")
+
+    def __init__(self, name: str, number: int, switch: Switch, logs: Path, *,
+                 release: str = "bookworm", systemd: bool = False, interfaces: int = 1) -> None:
+        super().__init__(name, number, switch, logs)
+        self.responsive = False
+        self._kernel = _installed(f"kernel-{release}")
+        self._system_disk = _installed("systemd.img") if systemd else None
+        self._interfaces = interfaces
+        self._qemu: Process | None = None
+        self._lock = threading.Lock()
+        self._initramfs = logs.parent / f"{release}.img"
+        if not self._initramfs.exists():
+            _make_initramfs(self._kernel, self._initramfs)
+        subprocess.run(["mke2fs", "-q", "-t", "ext4", logs / "data.img", "64M"], check=True,
+                       stdout=subprocess.DEVNULL)
+
+    def _qemu_command(self) -> list[str]:
+        settings = (f"lab_name={self.name} lab_kernel={self._kernel} lab_agent={HERE}/guest.py "
+                    f"lab_root={'disk' if self._system_disk else 'shared'}")
+        share = "local,security_model=none,multidevs=remap"
+        command = [
+            "qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64,+rdrand", "-m", "512",
+            "-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
+            "-kernel", f"{self._kernel}/vmlinux", "-initrd", str(self._initramfs),
+            "-append", f"{KERNEL_FLAGS} {settings}",
+            "-virtfs", f"{share},path=/,mount_tag=host,readonly=on",
+            "-virtfs", f"{share},path={self.logs},mount_tag=logs",
+            "-chardev", f"socket,id=agent,path={self.logs}/agent.sock",
+            "-device", "virtio-serial", "-device", "virtserialport,chardev=agent",
+            "-drive", f"if=virtio,format=raw,cache=unsafe,file={self.logs}/data.img",
+        ]
+        if self._system_disk:
+            command += ["-drive", f"if=virtio,format=raw,snapshot=on,file={self._system_disk}"]
+        for index in range(self._interfaces):
+            port = self.switch.add_tap(self.name, index)
+            address = plan.mac(self.number, index)
+            command += ["-netdev", f"tap,id=n{index},ifname={port},script=no,downscript=no",
+                        "-device", f"virtio-net-pci,netdev=n{index},mac={address},romfile="]
+        return command
+
+    def _boot(self) -> None:
+        path = self.logs / "agent.sock"
+        path.unlink(missing_ok=True)
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(str(path))
+            listener.listen()
+            listener.settimeout(self.patience)
+            self._qemu = LocalProcess(self.switch.namespace.command(self._qemu_command()),
+                                      {"TMPDIR": str(self.logs)}, self.logs / "console.log")
+            self._channel = listener.accept()[0]
+        self._answers = self._channel.makefile()
+        self._receive(BOOT_TIMEOUT)
+        self.powered = self.responsive = True
+        self.sysctl("net.ipv6.conf.all.keep_addr_on_down", 1)
+        self.ip("link set lo up")
+        self.configure()
+
+    def _halt(self) -> None:
+        self.responsive = False
+        if self._qemu is not None:
+            self._qemu.kill()
+            self._qemu = None
+
+    def _receive(self, timeout: float) -> Any:
+        self._channel.settimeout(timeout)
+        try:
+            line = self._answers.readline()
+        except OSError:
+            line = ""
+        if not line:
+            self.responsive = False
+            console = (self.logs / "console.log").read_text(errors="replace")
+            raise OSError(f"{self} does not answer; its console ends:\n{console[-5000:]}")
+        error, value = json.loads(line)
+        if error:
+            raise OSError(f"{self}: {error}")
+        return value
+
+    def call(self, method: str, *arguments: object, timeout: float = 0) -> Any:
+        """Calls a method of the agent in guest.py."""
+        if not self.responsive:
+            raise OSError(f"{self} is off or paused")
+        with self._lock:
+            self._channel.sendall(json.dumps([method, *arguments]).encode() + b"\n")
+            return self._receive(timeout + self.patience)
+
+    def _run(self, argv: list[str], stdin: str, env: Environment, timeout: float) -> Result:
+        return Result(*self.call("run", argv, stdin, dict(env or {}), timeout, timeout=timeout))
+
+    def _spawn(self, argv: list[str], env: Environment, log: Path) -> Process:
+        return GuestProcess(self, self.call("spawn", argv, dict(env or {}), log.name), log)
+
+    def _write(self, path: Path, content: bytes, mode: int) -> None:
+        self.call("write", str(path), content.hex(), mode)
+
+    def sysctl(self, name: str, value: int | str) -> None:
+        self.run("sysctl", f"{name}={value}")
+
+    def visible(self, path: Path) -> Path:
+        return Path(f"/host{path.resolve()}") if self._system_disk else path
+
+    def has_address(self, address: str) -> bool:
+        return self.responsive and super().has_address(address)
+
+    def pause(self) -> None:
+        """Stops the whole machine, as a hypervisor does. Its clock jumps when it goes on."""
+        assert self._qemu is not None
+        self.responsive = False
+        self._qemu.signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        assert self._qemu is not None
+        self._qemu.signal(signal.SIGCONT)
+        self.responsive = True
+
+    def forbid_modules(self, names: Sequence[str]) -> None:
+        """Until the next boot, the kernel behaves as if it had been built without them."""
+        self.write("/etc/modprobe.d/forbidden.conf",
+                   "".join(f"install {name} /bin/false\n" for name in names))
