@@ -16,7 +16,9 @@ void handoff_free(struct handoff *handoff);
 
 /* Marks `fd` to survive the exec, and returns it as JSON; NULL without memory. */
 json_t *handoff_keep(struct handoff *handoff, int fd);
-/* Clears close-on-exec on all that are kept, or sets it again. */
+/* The same for a connection's descriptors, which are too many to copy: see handoff_adopt. */
+json_t *handoff_give(struct handoff *handoff, int fd);
+/* Clears close-on-exec on all that are kept or given, or sets it again. */
 void handoff_set_inheritable(const struct handoff *handoff, int inheritable);
 /* Every kept descriptor, as an array. */
 json_t *handoff_describe(const struct handoff *handoff);
@@ -26,5 +28,7 @@ json_t *handoff_describe(const struct handoff *handoff);
  * the whole daemon has started, so that a failed start can go back to the old binary.
  */
 int handoff_take(const json_t *saved);
+/* The very descriptor that was given, now the caller's. There is no going back after this. */
+int handoff_adopt(const json_t *saved);
 /* Closes the originals in a list from handoff_describe. */
 void handoff_close_all(const json_t *kept);
