@@ -9,6 +9,7 @@ sources += files(
   'job.c',
   'journal.c',
   'json.c',
+  'listener.c',
   'log.c',
   'log_queue.c',
   'loop.c',
