@@ -1,0 +1,16 @@
+sources += files(
+  'client.c',
+  'control.c',
+  'control_commands.c',
+  'daemon.c',
+  'inheritance.c',
+  'message.c',
+  'privileges.c',
+  'reload.c',
+  'requests.c',
+  'run_dir.c',
+  'serve_commands.c',
+  'signals.c',
+  'trial.c',
+  'upgrade.c',
+)
