@@ -66,17 +66,19 @@ def test_power_cut_is_silent_and_a_boot_is_fresh(lab):
 @pytest.mark.parametrize("script, complaint", [
     ("trap 'exit 3' TERM", "exited with 3"),
     ("echo 'a.c:1:1: runtime error: overflow'", "runtime error"),
-    ("trap exit TERM; nft add table inet cplb", "left .*table inet cplb"),
-    (f"trap exit TERM; ip address add {VIP} dev eth0 valid_lft 99 preferred_lft 0", "left .*100"),
+    ("trap 'exit 0' TERM; nft add table inet cplb", "left .*table inet cplb"),
+    (f"trap 'exit 0' TERM; ip a add {VIP} dev eth0 valid_lft 99 preferred_lft 0", "left .*100"),
 ])
 def test_a_bad_exit_fails_and_leaves_evidence(tmp_path, script, complaint):
     with pytest.raises(AssertionError, match=complaint), Lab(tmp_path / "kept") as lab:
-        script = script.replace("trap exit", "trap 'exit 0'")
         fake = lab.c1.write("fake", f"#!/bin/sh\n{script}\necho up\nsleep 99 & wait\n", 0o700)
         daemon = lab.daemon(lab.c1, make_spec(), binary=fake, start=False).start(wait=False)
-        wait_until(lambda: "up" in daemon.log() and (lab.directory / "lan.pcap0").exists())
+        wait_until(lambda: "up" in daemon.log())
+        assert not reaches(lab.client, lab.c1)
     assert "up" in (tmp_path / "kept/c1/00-cplb.log").read_text()
-    assert (tmp_path / "kept/lan.pcap0").stat().st_size > 0
+    packets = subprocess.check_output(["unshare", "--map-user=1", "tcpdump", "-nr", "-"],
+                                      input=(tmp_path / "kept/lan.pcap").read_bytes())
+    assert b"192.0.2.11.6443: Flags [S]" in packets
 
 
 def test_nothing_outlives_a_killed_test(tmp_path):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from . import plan
 from .client import spread
-from .daemon import Daemon
+from .daemon import Daemon, stop_together
 from .host import Host
 from .server import Server
 from .wait import wait_until
@@ -30,6 +30,11 @@ class Cluster:
             server.wait_until_listening()
         for daemon in [self.daemons[host].start(wait=False) for host in hosts]:
             daemon.wait_until_ready()
+
+    def stop(self) -> None:
+        stop_together(self.daemons.values())
+        for server in self.servers.values():
+            server.kill()
 
     def others(self, host: Host) -> list[Host]:
         return [other for other in self.hosts if other is not host]

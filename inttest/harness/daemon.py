@@ -4,7 +4,7 @@ import json
 import os
 import re
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -188,3 +188,15 @@ class Daemon:
         for run in self._runs:
             assert_no_sanitizer_report(run.log())
         self._assert_no_surprise()
+
+
+def stop_together(daemons: Iterable[Daemon]) -> None:
+    """Stops those that run, and holds each to a clean exit."""
+    running = [daemon for daemon in daemons if daemon.running]
+    for daemon in running:
+        daemon.signal(signal.SIGTERM)
+        daemon.signal(signal.SIGCONT)
+    for daemon in running:
+        daemon.process.wait()
+    for daemon in running:
+        daemon.wait_for_clean_exit()

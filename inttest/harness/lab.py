@@ -3,7 +3,6 @@
 import os
 import resource
 import shutil
-import signal
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -14,14 +13,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from . import plan
+from .capture import Capture
 from .cluster import Cluster
-from .daemon import Daemon
+from .daemon import Daemon, stop_together
 from .host import Host
 from .machine import Machine
 from .namespace import NamespaceHost, enter_sandbox
 from .server import Server
 from .spec import Spec, make_spec
-from .switch import Switch
+from .switch import BRIDGE, Switch
 
 H = TypeVar("H", bound=Host)
 
@@ -50,9 +50,8 @@ class Lab:
         self.evidence = evidence
         self.hosts: list[Host] = []
         self.daemons: list[Daemon] = []
-        self.switch = Switch(self.directory)
-        if evidence is not None:
-            self.switch.start_capture()
+        self.switch = Switch()
+        self._capture = Capture(self.switch.namespace, BRIDGE) if evidence else None
 
     def __enter__(self) -> "Lab":
         return self
@@ -130,19 +129,12 @@ class Lab:
         for host in self.hosts:
             if isinstance(host, NamespaceHost):
                 host.close_sockets()
-        running = [daemon for daemon in self.daemons if daemon.running]
-        for daemon in running:
-            daemon.signal(signal.SIGTERM)
-            daemon.signal(signal.SIGCONT)
-        for daemon in running:
-            daemon.process.wait()
-        for daemon in running:
-            daemon.wait_for_clean_exit()
+        stop_together(self.daemons)
 
     def _keep_evidence(self) -> None:
-        if self.evidence is None:
+        if self.evidence is None or self._capture is None:
             return
-        self.switch.finish_capture()
+        self._capture.save(self.directory / "lan.pcap")
         for host in self.hosts:
             try:
                 state = host.run("sh", "-c", KERNEL_STATE, check=False, timeout=10).stdout
@@ -161,6 +153,8 @@ class Lab:
         with ExitStack() as cleanup:
             cleanup.callback(shutil.rmtree, self.directory, ignore_errors=True)
             cleanup.callback(self.switch.close)
+            if self._capture is not None:
+                cleanup.callback(self._capture.stop)
             for host in self.hosts:
                 cleanup.callback(host.close)
             try:

@@ -118,6 +118,7 @@ class Machine(Host):
             "-virtfs", f"{share},path=/,mount_tag=host,readonly=on",
             "-virtfs", f"{share},path={self.logs},mount_tag=logs",
             "-chardev", f"socket,id=agent,path={self.logs}/agent.sock",
+            "-monitor", f"unix:{self.logs}/monitor.sock,server=on,wait=off",
             "-device", "virtio-serial", "-device", "virtserialport,chardev=agent",
             "-drive", f"if=virtio,format=raw,cache=unsafe,file={self.logs}/data.img",
         ]
@@ -126,8 +127,8 @@ class Machine(Host):
         for index in range(self._interfaces):
             port = self.switch.add_tap(self.name, index)
             address = plan.mac(self.number, index)
-            command += ["-netdev", f"tap,id=n{index},ifname={port},script=no,downscript=no",
-                        "-device", f"virtio-net-pci,netdev=n{index},mac={address},romfile="]
+            command += ["-netdev", f"tap,id=eth{index},ifname={port},script=no,downscript=no",
+                        "-device", f"virtio-net-pci,netdev=eth{index},mac={address},romfile="]
         return command
 
     def _boot(self) -> None:
@@ -204,6 +205,13 @@ class Machine(Host):
         assert self._qemu is not None
         self._qemu.signal(signal.SIGCONT)
         self.responsive = True
+
+    def set_carrier(self, interface: str, present: bool) -> None:
+        """Pulls a cable, or puts it back."""
+        with socket.socket(socket.AF_UNIX) as monitor:
+            monitor.connect(str(self.logs / "monitor.sock"))
+            monitor.sendall(f"set_link {interface} {'on' if present else 'off'}\n".encode())
+            wait_until(lambda: int(self.read(f"/sys/class/net/{interface}/carrier")) == present)
 
     def forbid_modules(self, names: Sequence[str]) -> None:
         """Until the next boot, the kernel behaves as if it had been built without them."""

@@ -1,15 +1,13 @@
 """The LAN: a bridge in a namespace of its own, and the faults that a network can have."""
 
 import itertools
-import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from .host import CommandFailed, Host, Process
-from .namespace import LocalProcess, Namespace, run_locally
+from .host import CommandFailed, Host
+from .namespace import Namespace, run_locally
 
-# tcpdump takes packets from the kernel once a second.
-CAPTURE_DELAY = 1.1
+BRIDGE = "lan"
 
 
 class Fault:
@@ -28,17 +26,15 @@ class Fault:
 class Switch:
     """A host's ports are named after it: c1.0, c1.1."""
 
-    def __init__(self, logs: Path) -> None:
+    def __init__(self) -> None:
         self.namespace = Namespace("switch")
-        self._logs = logs
         self._ports: dict[str, set[str]] = {}
         self._tables = itertools.count()
-        self._capture: Process | None = None
         self.namespace.sysctl("net.ipv6.conf.default.disable_ipv6", 1)
         if Path("/proc/sys/net/bridge").exists():
             for tables in ("arptables", "iptables", "ip6tables"):
                 self.namespace.sysctl(f"net.bridge.bridge-nf-call-{tables}", 0)
-        self.ip("link add lan up type bridge mcast_snooping 0")
+        self.ip(f"link add {BRIDGE} up type bridge mcast_snooping 0")
 
     def _feed(self, argv: list[str], script: str) -> None:
         result = run_locally(self.namespace.command(argv), script + "\n", None, 60)
@@ -59,18 +55,18 @@ class Switch:
 
     def add_veth(self, host: str, index: int, peer: str) -> None:
         port = self._claim_port(host, index)
-        self.ip(f"link add {port} up master lan type veth peer {peer}")
+        self.ip(f"link add {port} up master {BRIDGE} type veth peer {peer}")
 
     def add_tap(self, host: str, index: int) -> str:
         port = self._claim_port(host, index)
-        self.ip(f"tuntap add {port} mode tap", f"link set {port} up master lan")
+        self.ip(f"tuntap add {port} mode tap", f"link set {port} up master {BRIDGE}")
         return port
 
     def detach(self, host: str) -> None:
         self.ip(*(f"link set {port} nomaster" for port in self._ports[host]))
 
     def attach(self, host: str) -> None:
-        self.ip(*(f"link set {port} master lan" for port in self._ports[host]))
+        self.ip(*(f"link set {port} master {BRIDGE}" for port in self._ports[host]))
 
     def _drop_all(self, matches: Iterable[str]) -> Fault:
         table = f"table bridge fault{next(self._tables)}"
@@ -102,18 +98,5 @@ class Switch:
                               for near, far in itertools.permutations(sides, 2)
                               for one in near for other in far)
 
-    def start_capture(self) -> None:
-        """Records the headers of what the hosts send, keeping the last 10 to 20 MB."""
-        argv = ["tcpdump", "-i", "any", "-s", "200", "-Z", "root", "-C", "10", "-W", "2",
-                "-w", str(self._logs / "lan.pcap"), "inbound"]
-        self._capture = LocalProcess(self.namespace.command(argv), None, self._logs / "tcpdump.log")
-
-    def finish_capture(self) -> None:
-        if self._capture is not None and self._capture.poll() is None:
-            time.sleep(CAPTURE_DELAY)
-            self._capture.stop()
-
     def close(self) -> None:
         self.namespace.close()
-        if self._capture is not None:
-            self._capture.kill()

@@ -1,0 +1,1 @@
+"""Random faults against a cluster under checked traffic."""

@@ -1,0 +1,43 @@
+"""`./dev chaos`"""
+
+import argparse
+import random
+import sys
+import time
+import traceback
+
+from inttest.harness import ROOT, Lab
+
+from .run import Chaos
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="./dev chaos")
+    parser.add_argument("--seed", type=int, default=random.randrange(100_000))
+    parser.add_argument("--minutes", type=float, default=5)
+    parser.add_argument("--first", type=int, default=1, metavar="ROUND", help="start at this round")
+    parser.add_argument("--last", type=int, metavar="ROUND", help="end here, not by the clock")
+    parser.add_argument("--vm", action="store_true", help="on virtual machines, with their faults")
+    options = parser.parse_args()
+
+    number = options.first - 1
+    try:
+        with Lab(ROOT / "build" / "failures" / f"chaos-{options.seed}") as lab:
+            chaos = Chaos(lab, options.seed, options.vm)
+            end = time.monotonic() + options.minutes * 60
+            while number < options.last if options.last else time.monotonic() < end:
+                number += 1
+                chaos.play(number)
+            chaos.finish()
+    except (AssertionError, OSError):
+        traceback.print_exc()
+        print(f"Failed. Replay it with: ./dev chaos{' --vm' * options.vm} --seed {options.seed} "
+              f"--first {options.first} --last {max(number, options.first)}")
+        return 1
+    print(f"Passed: {chaos.played.total()} faults of {len(chaos.played)} kinds; "
+          f"the slowest recovery took {chaos.slowest:.1f} s.")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""`./dev demo`: what cplb does, shown in private namespaces."""

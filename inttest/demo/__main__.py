@@ -1,0 +1,27 @@
+"""`./dev demo`"""
+
+import argparse
+import sys
+
+from inttest.harness import Lab
+
+from . import power_cut
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="./dev demo")
+    parser.parse_args()
+    try:
+        with Lab() as lab:
+            power_cut.show(lab)
+    except (AssertionError, OSError) as error:
+        print(f"The demo failed: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    print("\nAll is stopped and removed. This machine's own network was never touched.")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

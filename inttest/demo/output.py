@@ -1,0 +1,20 @@
+"""How the demo looks."""
+
+import os
+import sys
+import textwrap
+from collections import Counter
+
+
+def heading(text: str) -> None:
+    bold = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    print(f"\n\033[1m{text}\033[0m" if bold else f"\n{text}", flush=True)
+
+
+def say(text: str) -> None:
+    print(textwrap.indent(text.rstrip(), "  "), flush=True)
+
+
+def bars(counts: Counter[str]) -> None:
+    for name, count in sorted(counts.items()):
+        say(f"{name}  {'#' * count} {count}")

@@ -1,0 +1,25 @@
+"""One short seed of `./dev chaos`."""
+
+import pytest
+
+from inttest.chaos.faults import KINDS
+from inttest.chaos.run import Chaos, draw
+from inttest.harness import Machine
+
+
+def test_rounds_depend_on_seed_and_number_alone(lab):
+    def rounds(seed, numbers):
+        return [str(draw(seed, number, lab.c1)) for number in numbers]
+
+    assert rounds(1, range(50))[40:] == rounds(1, range(40, 50))
+    assert rounds(1, range(50)) != rounds(2, range(50))
+    drawn = {kind.name for number in range(500) for kind, _ in draw(1, number, lab.c1).faults}
+    assert drawn == {kind.name for kind in KINDS if kind.needs is not Machine}
+
+
+@pytest.mark.timeout(600)
+def test_short_seed(lab):
+    chaos = Chaos(lab, seed=0)
+    for number in range(1, 11):
+        chaos.play(number)
+    chaos.finish()

@@ -1,0 +1,23 @@
+"""The demos tell the truth and clean up."""
+
+import re
+import subprocess
+import sys
+
+from inttest.harness import ROOT
+
+
+def demo(tmp_path, *options):
+    output = subprocess.run(["env", f"TMPDIR={tmp_path}", sys.executable, "-m", "inttest.demo",
+                             *options], cwd=ROOT, check=True, text=True,
+                            stdout=subprocess.PIPE).stdout
+    assert not list(tmp_path.glob("cplb-*"))
+    return output
+
+
+def test_demo_shows_balance_and_recovery(tmp_path):
+    output = demo(tmp_path)
+    assert re.findall(r"c\d  #+ (\d+)", output) == ["10"] * 3 + ["15"] * 2 + ["10"] * 3
+    for event in ("loses power", "backup -> master", "a new connection works",
+                  "the silent connection is reset"):
+        assert re.search(rf"\d+ ms .*{event}", output), output
