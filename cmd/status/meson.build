@@ -1,0 +1,1 @@
+sources += files('commands.c', 'report.c', 'table.c')

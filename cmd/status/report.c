@@ -1,0 +1,318 @@
+#include "cmd/status/report.h"
+
+#include "base/clock.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SHOWN_TRANSITIONS = 8 };
+
+struct phrase {
+    char text[1536];
+};
+
+static const char *text_of(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+static long long number_of(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+static bool is(const json_t *object, const char *key)
+{
+    return json_is_true(json_object_get(object, key));
+}
+
+/* Empty where the field is missing. */
+static struct time_text duration_of(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? duration_format((msec_t)json_number_value(value))
+                                 : (struct time_text){""};
+}
+
+/* By the daemon's own clock. */
+static struct time_text age_of(const json_t *status, const json_t *object, const char *key)
+{
+    long long then = number_of(object, key), now = number_of(status, "time");
+    return then > 0 ? duration_format(now > then ? now - then : 0) : (struct time_text){""};
+}
+
+/* ": TEXT", or nothing. */
+static struct phrase cause_of(const json_t *object)
+{
+    struct phrase phrase = {""};
+    if (*text_of(object, "cause"))
+        snprintf(phrase.text, sizeof(phrase.text), ": %s", text_of(object, "cause"));
+    return phrase;
+}
+
+static struct phrase joined(const json_t *texts)
+{
+    struct phrase phrase = {""};
+    for (size_t i = 0; i < json_array_size(texts); i++) {
+        const char *text = json_string_value(json_array_get(texts, i));
+        size_t used = strlen(phrase.text);
+        snprintf(phrase.text + used, sizeof(phrase.text) - used, "%s%s", i ? ", " : "",
+                 text ? text : "?");
+    }
+    return phrase;
+}
+
+static enum tone tone_of(const char *state)
+{
+    static const struct {
+        const char *state;
+        enum tone tone;
+    } tones[] = {
+        {"master", TONE_GOOD},        {"up", TONE_GOOD},          {"unready", TONE_DOUBTFUL},
+        {"unchecked", TONE_DOUBTFUL}, {"drained", TONE_DOUBTFUL}, {"fault", TONE_BAD},
+        {"down", TONE_BAD},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(tones); i++)
+        if (strcmp(state, tones[i].state) == 0)
+            return tones[i].tone;
+    return TONE_PLAIN;
+}
+
+static void add_state(struct table *table, const json_t *object, const char *key)
+{
+    table_add(table, tone_of(text_of(object, key)), "%s", text_of(object, key));
+}
+
+static void blank_line(const struct screen *screen)
+{
+    fputc('\n', screen->file);
+}
+
+static const char *remark_on_peer(const json_t *status, const json_t *peer)
+{
+    const char *digest = text_of(peer, "specDigest");
+
+    if (!is(peer, "channel"))
+        return "plain VRRP only";
+    if (json_is_false(json_object_get(peer, "canServe")))
+        return "cannot serve";
+    if (*digest && strcmp(digest, text_of(status, "specDigest")) != 0)
+        return "its spec differs";
+    return "";
+}
+
+static int report_peers(const struct screen *screen, const json_t *status, const json_t *instance)
+{
+    const json_t *peers = json_object_get(instance, "peers");
+    if (json_array_size(peers) == 0) {
+        screen_line(screen, TONE_DOUBTFUL, "  no peer has been heard");
+        return 0;
+    }
+
+    struct table table = table_with_headings("PEER,NAME,STATE,PRIORITY,VERSION,LAST CONTACT,NOTE");
+    for (size_t i = 0; i < json_array_size(peers); i++) {
+        const json_t *peer = json_array_get(peers, i);
+        const char *remark = remark_on_peer(status, peer);
+        struct time_text silence = duration_of(peer, "lastContactMs");
+        bool next = strcmp(text_of(peer, "address"), text_of(instance, "next")) == 0;
+
+        table_add(&table, TONE_PLAIN, "%s", text_of(peer, "address"));
+        table_add(&table, TONE_PLAIN, "%s", text_of(peer, "name"));
+        add_state(&table, peer, "state");
+        table_add(&table, TONE_PLAIN, "%.0lld", number_of(peer, "priority"));
+        table_add(&table, TONE_PLAIN, "%s", text_of(peer, "version"));
+        table_add(&table, TONE_PLAIN, "%s%s", silence.text, *silence.text ? " ago" : "never");
+        if (*remark)
+            table_add(&table, TONE_DOUBTFUL, "%s", remark);
+        else
+            table_add(&table, TONE_PLAIN, "%s", next ? "next in line" : "");
+    }
+    return table_finish(&table, screen, "  ");
+}
+
+static int report_instance(const struct screen *screen, const json_t *status,
+                           const json_t *instance)
+{
+    const char *state = text_of(instance, "state"), *holder = text_of(instance, "holder");
+    const char *interface = text_of(instance, "interface");
+    bool here = strcmp(state, "master") == 0;
+    bool next = *holder && *text_of(instance, "next") &&
+                strcmp(text_of(instance, "next"), text_of(instance, "address")) == 0;
+
+    blank_line(screen);
+    screen_line(screen, TONE_HEADING, "VIP %s (vrid %lld%s%s)",
+                joined(json_object_get(instance, "virtualIPs")).text, number_of(instance, "vrid"),
+                *interface ? " on " : "", interface);
+    if (!*holder)
+        screen_line(screen, TONE_BAD, "  no holder is known");
+    else if (number_of(instance, "holderSince") > 0 && !here)
+        screen_line(screen, TONE_GOOD, "  held by %s for %s", holder,
+                    age_of(status, instance, "holderSince").text);
+    else
+        screen_line(screen, TONE_GOOD, "  held by %s%s", holder, here ? " (this node)" : "");
+    screen_line(screen, here ? TONE_PLAIN : tone_of(state), "  this node is %s%s for %s%s", state,
+                next ? ", next in line," : "", age_of(status, instance, "since").text,
+                cause_of(instance).text);
+    return report_peers(screen, status, instance);
+}
+
+static int report_backends(const struct screen *screen, const json_t *status)
+{
+    const json_t *backends = json_object_get(status, "backends");
+    if (json_array_size(backends) == 0)
+        return 0;
+
+    struct table table = table_with_headings("BACKEND,STATE,FOR,CONNECTIONS,PROBE,CAUSE");
+    for (size_t i = 0; i < json_array_size(backends); i++) {
+        const json_t *backend = json_array_get(backends, i);
+        const char *state = text_of(backend, "state"), *rank = text_of(backend, "rank");
+
+        table_add(&table, TONE_PLAIN, "%s", text_of(backend, "address"));
+        table_add(&table, tone_of(state), "%s%s%s%s", state, *rank ? ", " : "", rank,
+                  is(backend, "overloaded") ? ", overloaded" : "");
+        table_add(&table, TONE_PLAIN, "%s", age_of(status, backend, "since").text);
+        table_add(&table, TONE_PLAIN, "%lld", number_of(backend, "connections"));
+        table_add(&table, TONE_PLAIN, "%s", duration_of(backend, "probeMs").text);
+        table_add(&table, TONE_PLAIN, "%s", text_of(backend, "cause"));
+    }
+    blank_line(screen);
+    return table_finish(&table, screen, "");
+}
+
+static void report_rebalance(const struct screen *screen, const json_t *rebalance)
+{
+    if (!is(rebalance, "enabled") && !is(rebalance, "active")) {
+        screen_line(screen, TONE_PLAIN, "Rebalance  off");
+        return;
+    }
+    screen_line(screen, TONE_PLAIN, "Rebalance  %s by %s, skew %.2f, %lld in excess, %lld closed%s",
+                is(rebalance, "active") ? "at work" : "watching", text_of(rebalance, "basis"),
+                json_number_value(json_object_get(rebalance, "skew")),
+                number_of(rebalance, "excess"), number_of(rebalance, "closed"),
+                cause_of(rebalance).text);
+}
+
+static void report_parts(const struct screen *screen, const json_t *status)
+{
+    const json_t *part;
+
+    blank_line(screen);
+    if ((part = json_object_get(status, "routes")))
+        screen_line(screen, TONE_PLAIN, "Routes     source: %s", text_of(part, "source"));
+    if ((part = json_object_get(status, "discovery")))
+        screen_line(screen, TONE_PLAIN, "Discovery  %s%s", text_of(part, "state"),
+                    cause_of(part).text);
+    if ((part = json_object_get(status, "proxy")))
+        screen_line(screen, TONE_PLAIN,
+                    "Proxy      %s, %s, %lld of %lld connections, %lld refused, %lld failed",
+                    text_of(part, "listen"), text_of(part, "algorithm"),
+                    number_of(part, "connections"), number_of(part, "maxConnections"),
+                    number_of(part, "refused"), number_of(part, "failed"));
+    if ((part = json_object_get(status, "external")))
+        screen_line(screen, TONE_PLAIN, "External   %s, %s, %s%s", text_of(part, "type"),
+                    text_of(part, "path"), text_of(part, "state"), cause_of(part).text);
+    if ((part = json_object_get(status, "rebalance")))
+        report_rebalance(screen, part);
+    if ((part = json_object_get(json_object_get(status, "channel"), "flows")))
+        screen_line(screen, TONE_PLAIN,
+                    "Clients    %lld here, %lld on peers, %lld forwarded, %lld woken so far",
+                    number_of(part, "own"), number_of(part, "mirrored"),
+                    number_of(part, "forwarded"), number_of(part, "woken"));
+}
+
+static int report_transitions(const struct screen *screen, const json_t *status)
+{
+    const json_t *transitions = json_object_get(status, "transitions");
+    size_t count = json_array_size(transitions);
+    if (count == 0)
+        return 0;
+
+    struct table table = table_with_headings("AGO,TRANSITION,FROM,TO,CAUSE");
+    for (size_t i = count - MIN(count, SHOWN_TRANSITIONS); i < count; i++) {
+        const json_t *transition = json_array_get(transitions, i);
+        table_add(&table, TONE_PLAIN, "%s", age_of(status, transition, "time").text);
+        table_add(&table, TONE_PLAIN, "%s", text_of(transition, "subject"));
+        table_add(&table, TONE_PLAIN, "%s", text_of(transition, "from"));
+        add_state(&table, transition, "to");
+        table_add(&table, TONE_PLAIN, "%s", text_of(transition, "cause"));
+    }
+    blank_line(screen);
+    return table_finish(&table, screen, "");
+}
+
+/* Last, where they stay in sight however long the rest is. */
+static void report_warnings(const struct screen *screen, const json_t *warnings)
+{
+    blank_line(screen);
+    if (json_array_size(warnings) == 0)
+        screen_line(screen, TONE_GOOD, "No warnings.");
+    for (size_t i = 0; i < json_array_size(warnings); i++) {
+        const char *text = json_string_value(json_array_get(warnings, i));
+        screen_line(screen, TONE_DOUBTFUL, "Warning: %s", text ? text : "?");
+    }
+}
+
+int report_status(const struct screen *screen, const json_t *status)
+{
+    const json_t *instances = json_object_get(status, "instances");
+    const char *mode = text_of(status, "mode");
+    int result = 0;
+
+    screen_line(screen, TONE_HEADING, "cplb %s, %s on %s, up %s", text_of(status, "version"),
+                strcmp(mode, "run") == 0 ? "controller" : mode, text_of(status, "node"),
+                age_of(status, status, "startedAt").text);
+    for (size_t i = 0; i < json_array_size(instances) && result == 0; i++)
+        result = report_instance(screen, status, json_array_get(instances, i));
+    if (result < 0 || (result = report_backends(screen, status)) < 0)
+        return result;
+    report_parts(screen, status);
+    result = report_transitions(screen, status);
+    report_warnings(screen, json_object_get(status, "warnings"));
+    return result;
+}
+
+static void add_bytes(struct table *table, long long bytes)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    double amount = (double)bytes;
+    size_t unit = 0;
+
+    for (; amount >= 1024 && unit + 1 < ARRAY_SIZE(units); unit++)
+        amount /= 1024;
+    table_add(table, TONE_PLAIN, "%.*f %s", unit ? 1 : 0, amount, units[unit]);
+}
+
+static int compare_ages(const void *a, const void *b)
+{
+    long long first = number_of(*(const json_t *const *)a, "ageMs");
+    long long second = number_of(*(const json_t *const *)b, "ageMs");
+    return (first < second) - (first > second);
+}
+
+int report_connections(const struct screen *screen, const json_t *connections)
+{
+    size_t count = json_array_size(connections);
+    const json_t **sorted = calloc(count + 1, sizeof(*sorted));
+    if (!sorted)
+        return -ENOMEM;
+    for (size_t i = 0; i < count; i++)
+        sorted[i] = json_array_get(connections, i);
+    qsort((void *)sorted, count, sizeof(*sorted), compare_ages);
+
+    struct table table =
+        table_with_headings("CLIENT,SERVICE,BACKEND,AGE,IDLE,FROM CLIENT,TO CLIENT");
+    for (size_t i = 0; i < count; i++) {
+        table_add(&table, TONE_PLAIN, "%s", text_of(sorted[i], "client"));
+        table_add(&table, TONE_PLAIN, "%s", text_of(sorted[i], "service"));
+        table_add(&table, TONE_PLAIN, "%s", text_of(sorted[i], "backend"));
+        table_add(&table, TONE_PLAIN, "%s", duration_of(sorted[i], "ageMs").text);
+        table_add(&table, TONE_PLAIN, "%s", duration_of(sorted[i], "idleMs").text);
+        add_bytes(&table, number_of(sorted[i], "bytesFromClient"));
+        add_bytes(&table, number_of(sorted[i], "bytesToClient"));
+    }
+    free((void *)sorted);
+    return table_finish(&table, screen, "");
+}
