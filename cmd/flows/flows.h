@@ -13,8 +13,6 @@
 
 #include <jansson.h>
 
-enum { FLOWS_MAX_PAYLOAD = 1100 };
-
 struct flows;
 
 /* None of these may call back into this module. */
@@ -29,6 +27,8 @@ struct flows_hooks {
     void (*forward_unknown)(void *context, uint8_t vrid, int family, const struct ip *via);
     /* This node's connection is to be reset. */
     void (*lost)(void *context, const struct flow *flow);
+    /* A client on another host has connected; at most once a batch. May be NULL. */
+    void (*client_arrived)(void *context, uint8_t vrid);
 };
 
 /* What the election knows of an instance. */

@@ -1,0 +1,1 @@
+sources += files('caller.c', 'flows.c', 'intake.c')
