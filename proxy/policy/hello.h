@@ -17,7 +17,7 @@ enum hello_verdict {
 struct hello {
     uint8_t verdict; /* enum hello_verdict; the rest is private */
     uint8_t field, header_seen, digits_seen;
-    uint16_t record_left, message_left, extension_left, field_left, number;
+    uint16_t record_left, left, skip, number;
 };
 
 /* Give it the client's bytes from the first on. Once there is a verdict it reads no more. */

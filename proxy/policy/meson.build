@@ -1,0 +1,16 @@
+sources += files(
+  'affinity.c',
+  'agenda.c',
+  'choice.c',
+  'describe.c',
+  'evidence.c',
+  'health.c',
+  'hello.c',
+  'monitor.c',
+  'pool.c',
+  'prober.c',
+  'rank.c',
+  'rebalance.c',
+  'routes.c',
+  'save.c',
+)

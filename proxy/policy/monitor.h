@@ -1,4 +1,5 @@
-/* Runs a pool on the daemon's loop: sends its probes, keeps its time, and passes on its verdicts. */
+/* Runs a pool on the daemon's loop: sends its probes, keeps its time, and passes on its verdicts.
+ */
 #pragma once
 
 #include "base/credentials.h"

@@ -83,8 +83,8 @@ enum cut_kind {
 struct cut {
     enum cut_kind kind;
     const struct backend *backend;
-    size_t limit;              /* SIZE_MAX except for CUT_SHED */
-    bool all_ports;            /* or else only `port` */
+    size_t limit;   /* SIZE_MAX except for CUT_SHED */
+    bool all_ports; /* or else only `port` */
     uint16_t port;
     msec_t min_age, min_quiet; /* for CUT_SHED */
 };
@@ -101,7 +101,7 @@ struct cut_candidate {
 bool pool_cut_covers(struct pool *pool, const struct cut *cut,
                      const struct cut_candidate *candidate, msec_t now);
 
-/* Adds "backends" and "rebalance" to the status. */
+/* Adds "backends", "formerBackends", "rebalance" and, if there is one, "standby". */
 int pool_describe(struct pool *pool, json_t *status, msec_t now);
 
 /* Routes, states, drains and affinity, for an upgrade; NULL without memory. */

@@ -1,0 +1,295 @@
+#include "proxy/policy/prober.h"
+
+#include "base/http/client.h"
+#include "base/journal.h"
+#include "base/list.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* After credentials have failed, the next attempt with them waits this long, or for new ones. */
+#define ANONYMOUS_FOR SECONDS(10)
+
+/* The probes of one port of one backend. It lasts a while past the latest, and then goes. */
+struct probe {
+    struct list link;
+    struct prober *prober;
+    struct probe_order order;
+    struct http_transfer *transfer; /* NULL between probes */
+    bool with_credentials;
+    msec_t deadline, anonymous_until;
+};
+
+struct prober {
+    struct pool *pool;
+    struct http_client *client;
+    struct list probes;
+    task_fn ended;
+    void *context;
+
+    struct credentials credentials;
+    struct tunnel tunnel;
+    struct ip *virtual_ips;
+    size_t virtual_ip_count;
+};
+
+struct warning_key {
+    char text[96];
+};
+
+static struct probe *probe_of(struct list *link)
+{
+    return CONTAINER_OF(link, struct probe, link);
+}
+
+static struct warning_key key_for(const struct probe *probe, const char *topic)
+{
+    struct warning_key key;
+
+    snprintf(key.text, sizeof(key.text), "probe %s %s", ENDPOINT_TEXT(&probe->order.address),
+             topic);
+    return key;
+}
+
+static void probe_free(struct probe *probe)
+{
+    warning_clear_prefix(key_for(probe, "").text);
+    http_cancel(probe->transfer);
+    list_remove(&probe->link);
+    free(probe);
+}
+
+int prober_new(struct prober **result, uv_loop_t *loop, struct pool *pool, task_fn ended,
+               void *context, struct error *error)
+{
+    struct prober *prober = calloc(1, sizeof(*prober));
+    if (!prober)
+        return error_no_memory(error);
+    prober->pool = pool;
+    prober->ended = ended;
+    prober->context = context;
+    list_init(&prober->probes);
+
+    int code = http_client_new(&prober->client, loop, error);
+    if (code < 0) {
+        free(prober);
+        return code;
+    }
+    *result = prober;
+    return 0;
+}
+
+void prober_free(struct prober *prober)
+{
+    if (!prober)
+        return;
+    list_for_each (link, &prober->probes)
+        probe_free(probe_of(link));
+    http_client_free(prober->client);
+    credentials_clear(&prober->credentials);
+    explicit_bzero(&prober->tunnel, sizeof(prober->tunnel));
+    free(prober->virtual_ips);
+    free(prober);
+}
+
+int prober_set_credentials(struct prober *prober, const struct credentials *credentials)
+{
+    struct credentials copy = {0};
+
+    if (credentials && credentials_copy(&copy, credentials) < 0)
+        return -ENOMEM;
+    credentials_clear(&prober->credentials);
+    prober->credentials = copy;
+    list_for_each (link, &prober->probes) {
+        probe_of(link)->anonymous_until = 0;
+        warning_clear(key_for(probe_of(link), "credentials").text);
+    }
+    return 0;
+}
+
+int prober_set_virtual_ips(struct prober *prober, const struct ip *virtual_ips, size_t count)
+{
+    struct ip *copy = NULL;
+
+    if (count > 0) {
+        copy = calloc(count, sizeof(*copy));
+        if (!copy)
+            return -ENOMEM;
+        memcpy(copy, virtual_ips, count * sizeof(*copy));
+    }
+    free(prober->virtual_ips);
+    prober->virtual_ips = copy;
+    prober->virtual_ip_count = count;
+    return 0;
+}
+
+void prober_set_tunnel(struct prober *prober, const struct tunnel *tunnel)
+{
+    if (tunnel)
+        prober->tunnel = *tunnel;
+    else
+        memset(&prober->tunnel, 0, sizeof(prober->tunnel));
+}
+
+static void check_certificate(const struct probe *probe, const struct http_result *result)
+{
+    const struct prober *prober = probe->prober;
+    struct warning_key key = key_for(probe, "certificate");
+
+    for (size_t i = 0; i < prober->virtual_ip_count; i++) {
+        if (http_certificate_covers(result, &prober->virtual_ips[i]))
+            continue;
+        warning_raise(key.text,
+                      "the certificate of %s does not name the VIP %s, so clients of that address "
+                      "will reject it; add the VIP to its SANs (spec.api.sans in k0s)",
+                      ENDPOINT_TEXT(&probe->order.address), IP_TEXT(&prober->virtual_ips[i]));
+        return;
+    }
+    warning_clear(key.text);
+}
+
+static bool is_denial(const struct http_result *result)
+{
+    return result->outcome == HTTP_ANSWERED && (result->status == 401 || result->status == 403);
+}
+
+static enum probe_result judge(const struct probe *probe, const struct http_result *result)
+{
+    if (result->outcome == HTTP_ANSWERED) {
+        if (probe->order.how.type == HEALTH_TCP || result->status / 100 == 2)
+            return PROBE_READY;
+        return is_denial(result) ? PROBE_ALIVE : PROBE_UNREADY;
+    }
+    if (result->outcome == HTTP_TLS_FAILED || result->status != 0)
+        return PROBE_UNREADY;
+    if (result->outcome == HTTP_REFUSED || result->outcome == HTTP_UNREACHABLE ||
+        !result->connected)
+        return PROBE_UNREACHABLE;
+    return PROBE_SILENT;
+}
+
+static void report(const struct probe *probe, const struct http_result *result)
+{
+    const struct health_settings *how = &probe->order.how;
+    enum probe_result verdict = judge(probe, result);
+    char cause[sizeof(how->path) + sizeof(result->cause) + 64];
+
+    if (verdict == PROBE_READY && how->type == HEALTH_TCP)
+        snprintf(cause, sizeof(cause), "it accepts connections");
+    else if (verdict == PROBE_ALIVE)
+        snprintf(cause, sizeof(cause), "alive, but readiness is unknown: %s answered %d", how->path,
+                 result->status);
+    else if (result->outcome == HTTP_ANSWERED)
+        snprintf(cause, sizeof(cause), "%s answered %d", how->path, result->status);
+    else
+        snprintf(cause, sizeof(cause), "a probe failed: %s", result->cause);
+    agenda_probe_ended(probe->prober->pool, &probe->order, verdict, cause, clock_now());
+}
+
+static void skip(const struct probe_order *order, struct prober *prober, const char *cause)
+{
+    warning_raise_for("probes skipped", 2 * order->how.interval + SECONDS(5),
+                      "probes cannot be sent, so backends keep their state: %s", cause);
+    agenda_probe_skipped(prober->pool, order);
+}
+
+static void on_done(void *context, const struct http_result *result);
+
+static void begin(struct probe *probe, msec_t now)
+{
+    struct prober *prober = probe->prober;
+    const struct health_settings *how = &probe->order.how;
+    struct error error;
+
+    probe->with_credentials =
+        how->type == HEALTH_HTTPS && prober->credentials.ca_pem && now >= probe->anonymous_until;
+    struct http_request request = {
+        .address = probe->order.address,
+        .path = how->type == HEALTH_TCP ? "/" : how->path,
+        .tls = how->type == HEALTH_HTTPS,
+        .credentials = probe->with_credentials ? &prober->credentials : NULL,
+        .tunnel = &prober->tunnel,
+        .connect_only = how->type == HEALTH_TCP,
+        .fresh = true,
+        .timeout = MAX(probe->deadline - now, 1),
+        .context = probe,
+        .on_done = on_done,
+    };
+    if (http_get(&probe->transfer, prober->client, &request, &error) < 0) {
+        probe->transfer = NULL;
+        skip(&probe->order, prober, error.message);
+    }
+}
+
+/* Whether the credentials may be why the probe failed. It warns of them, or stops doing so. */
+static bool blame_credentials(const struct probe *probe, const struct http_result *result)
+{
+    bool unusable = result->outcome == HTTP_TLS_FAILED || result->outcome == HTTP_LOCAL_ERROR;
+    struct warning_key key = key_for(probe, "credentials");
+
+    if (unusable || is_denial(result))
+        warning_raise(key.text, "probes of %s fail with the kubeconfig's CA and credentials: %s",
+                      ENDPOINT_TEXT(&probe->order.address), result->cause);
+    else if (result->outcome == HTTP_ANSWERED)
+        warning_clear(key.text);
+    /* A server that rejects a token may still show its readiness to anyone. */
+    return unusable || is_denial(result);
+}
+
+static void on_done(void *context, const struct http_result *result)
+{
+    struct probe *probe = context;
+    struct prober *prober = probe->prober;
+
+    probe->transfer = NULL;
+    if (result->certificate)
+        check_certificate(probe, result);
+    if (probe->with_credentials && blame_credentials(probe, result)) {
+        msec_t now = clock_now();
+        probe->anonymous_until = now + ANONYMOUS_FOR;
+        begin(probe, now);
+    } else if (result->outcome == HTTP_LOCAL_ERROR) {
+        skip(&probe->order, prober, result->cause);
+    } else {
+        report(probe, result);
+    }
+    prober->ended(prober->context);
+}
+
+/* Finds or makes it, and frees on the way those whose backend is no longer probed. */
+static struct probe *obtain(struct prober *prober, const struct probe_order *order, msec_t now)
+{
+    struct probe *found = NULL;
+
+    list_for_each (link, &prober->probes) {
+        struct probe *probe = probe_of(link);
+        if (probe->order.port == order->port &&
+            endpoint_equal(&probe->order.backend, &order->backend))
+            found = probe;
+        else if (!probe->transfer && now > probe->deadline + 2 * probe->order.how.interval)
+            probe_free(probe);
+    }
+    if (found)
+        return found;
+    found = calloc(1, sizeof(*found));
+    if (found) {
+        found->prober = prober;
+        list_append(&prober->probes, &found->link);
+    }
+    return found;
+}
+
+void prober_send(struct prober *prober, const struct probe_order *order, msec_t now)
+{
+    struct probe *probe = obtain(prober, order, now);
+    if (!probe) {
+        skip(order, prober, "out of memory");
+        return;
+    }
+    http_cancel(probe->transfer);
+    probe->order = *order;
+    probe->deadline = now + order->how.timeout;
+    begin(probe, now);
+}

@@ -1,0 +1,24 @@
+/*
+ * Sends probes, each on a new connection, since one that is kept would hide a closed listener.
+ *
+ * Credentials can only improve a verdict: a server that refuses them, or whose certificate cannot
+ * be verified, is asked again without them, and the trouble becomes a warning.
+ */
+#pragma once
+
+#include "base/credentials.h"
+#include "base/http/tunnel.h"
+#include "proxy/policy/agenda.h"
+
+struct prober;
+
+/* Results go to the pool, and `ended` is called after each, never from within prober_send. */
+int prober_new(struct prober **prober, uv_loop_t *loop, struct pool *pool, task_fn ended,
+               void *context, struct error *error);
+void prober_free(struct prober *prober);
+
+int prober_set_credentials(struct prober *prober, const struct credentials *credentials);
+int prober_set_virtual_ips(struct prober *prober, const struct ip *virtual_ips, size_t count);
+void prober_set_tunnel(struct prober *prober, const struct tunnel *tunnel);
+
+void prober_send(struct prober *prober, const struct probe_order *order, msec_t now);
