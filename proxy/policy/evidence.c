@@ -270,3 +270,13 @@ void pool_note_refusals(struct pool *pool, const struct endpoint *address, doubl
         note_refusals(backend, share, now);
     pthread_mutex_unlock(&pool->lock);
 }
+
+bool pool_is_failing(struct pool *pool, const struct endpoint *address)
+{
+    pthread_mutex_lock(&pool->lock);
+    const struct backend *backend = pool_find(pool, address);
+    bool failing = backend && backend_is_member(pool, backend) &&
+                   !health_is_good(&backend->targets[OWN_PORT].health);
+    pthread_mutex_unlock(&pool->lock);
+    return failing;
+}

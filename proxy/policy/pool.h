@@ -28,6 +28,8 @@ void pool_configure(struct pool *pool, const struct balance_settings *settings, 
 int pool_set_routes(struct pool *pool, const struct endpoint *routes, size_t count,
                     const struct own_addresses *own, msec_t now, struct error *error);
 void pool_get_routes(struct pool *pool, struct route_set *routes);
+/* Whether it is a route or the standby, and unready or down. */
+bool pool_is_failing(struct pool *pool, const struct endpoint *address);
 /* An agent's configured server, the last resort while it is not a route; NULL for none. */
 int pool_set_standby(struct pool *pool, const struct endpoint *server, msec_t now);
 /* -ENOENT unless it is a route. A drain outlasts the backend's absence from the routes. */
