@@ -84,6 +84,18 @@ static enum tier tier_of(const struct question *question, const struct backend *
     return is_doubtful(target, question->now) ? TIER_DOUBTFUL : TIER_GOOD;
 }
 
+static unsigned standing_in_failover(const struct pool *pool, const struct backend *backend,
+                                     enum tier tier)
+{
+    /* A server that one dial has made `recovering` gets the next, which makes it active. */
+    if (backend == pool->incumbent && backend->rank == RANK_RECOVERING)
+        return RANK_UNCHECKED;
+    /* The standby keeps its rank when it fails, but not its place before the others that have. */
+    if (backend->rank == RANK_STANDBY && tier != TIER_GOOD)
+        return RANK_FAILED + 1;
+    return backend->rank;
+}
+
 static struct merit merit_of(const struct question *question, const struct backend *backend,
                              size_t distance)
 {
@@ -92,11 +104,8 @@ static struct merit merit_of(const struct question *question, const struct backe
     struct merit merit = {.tier = tier_of(question, backend), .place = distance};
 
     if (pool_fails_over(pool)) {
-        /* A server that one dial has made `recovering` gets the next, which makes it active. */
-        bool incumbent = backend == pool->incumbent;
-        merit.standing =
-            incumbent && backend->rank == RANK_RECOVERING ? RANK_UNCHECKED : backend->rank;
-        merit.place = incumbent ? 0 : backend->lot;
+        merit.standing = standing_in_failover(pool, backend, merit.tier);
+        merit.place = backend == pool->incumbent ? 0 : backend->lot;
         return merit;
     }
     merit.standing = question->avoid_overloaded && backend->share.overloaded;
