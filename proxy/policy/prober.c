@@ -3,6 +3,7 @@
 #include "base/http/client.h"
 #include "base/journal.h"
 #include "base/list.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -20,6 +21,7 @@ struct probe {
     struct http_transfer *transfer; /* NULL between probes */
     bool with_credentials;
     msec_t deadline, anonymous_until;
+    char trouble[256]; /* why the attempt with credentials failed, within this probe */
 };
 
 struct prober {
@@ -150,18 +152,21 @@ static void check_certificate(const struct probe *probe, const struct http_resul
     warning_clear(key.text);
 }
 
+/* A server can demand credentials in TLS too, with an alert such as "certificate required". */
 static bool is_denial(const struct http_result *result)
 {
+    if (result->outcome == HTTP_TLS_FAILED)
+        return strstr(result->cause, " alert ") && strstr(result->cause, " certificate");
     return result->outcome == HTTP_ANSWERED && (result->status == 401 || result->status == 403);
 }
 
 static enum probe_result judge(const struct probe *probe, const struct http_result *result)
 {
-    if (result->outcome == HTTP_ANSWERED) {
-        if (probe->order.how.type == HEALTH_TCP || result->status / 100 == 2)
-            return PROBE_READY;
-        return is_denial(result) ? PROBE_ALIVE : PROBE_UNREADY;
-    }
+    if (is_denial(result))
+        return PROBE_ALIVE;
+    if (result->outcome == HTTP_ANSWERED &&
+        (probe->order.how.type == HEALTH_TCP || result->status / 100 == 2))
+        return PROBE_READY;
     if (result->outcome == HTTP_TLS_FAILED || result->status != 0)
         return PROBE_UNREADY;
     if (result->outcome == HTTP_REFUSED || result->outcome == HTTP_UNREACHABLE ||
@@ -179,8 +184,7 @@ static void report(const struct probe *probe, const struct http_result *result)
     if (verdict == PROBE_READY && how->type == HEALTH_TCP)
         snprintf(cause, sizeof(cause), "it accepts connections");
     else if (verdict == PROBE_ALIVE)
-        snprintf(cause, sizeof(cause), "alive, but readiness is unknown: %s answered %d", how->path,
-                 result->status);
+        snprintf(cause, sizeof(cause), "alive, but readiness is unknown: %s", result->cause);
     else if (result->outcome == HTTP_ANSWERED)
         snprintf(cause, sizeof(cause), "%s answered %d", how->path, result->status);
     else
@@ -203,6 +207,7 @@ static void begin(struct probe *probe, msec_t now)
     const struct health_settings *how = &probe->order.how;
     struct error error;
 
+    probe->deadline = now + how->timeout;
     probe->with_credentials =
         how->type == HEALTH_HTTPS && prober->credentials.ca_pem && now >= probe->anonymous_until;
     struct http_request request = {
@@ -213,7 +218,7 @@ static void begin(struct probe *probe, msec_t now)
         .tunnel = &prober->tunnel,
         .connect_only = how->type == HEALTH_TCP,
         .fresh = true,
-        .timeout = MAX(probe->deadline - now, 1),
+        .timeout = how->timeout,
         .context = probe,
         .on_done = on_done,
     };
@@ -223,19 +228,23 @@ static void begin(struct probe *probe, msec_t now)
     }
 }
 
-/* Whether the credentials may be why the probe failed. It warns of them, or stops doing so. */
-static bool blame_credentials(const struct probe *probe, const struct http_result *result)
+/* A server that rejects a token may still show its readiness to anyone, so that counts too. */
+static bool may_be_credentials(const struct http_result *result)
 {
-    bool unusable = result->outcome == HTTP_TLS_FAILED || result->outcome == HTTP_LOCAL_ERROR;
+    return result->outcome == HTTP_TLS_FAILED || result->outcome == HTTP_LOCAL_ERROR ||
+           is_denial(result);
+}
+
+/* The credentials are to blame only if the server answers without them. */
+static void check_credentials(struct probe *probe)
+{
     struct warning_key key = key_for(probe, "credentials");
 
-    if (unusable || is_denial(result))
-        warning_raise(key.text, "probes of %s fail with the kubeconfig's CA and credentials: %s",
-                      ENDPOINT_TEXT(&probe->order.address), result->cause);
-    else if (result->outcome == HTTP_ANSWERED)
+    if (probe->with_credentials)
         warning_clear(key.text);
-    /* A server that rejects a token may still show its readiness to anyone. */
-    return unusable || is_denial(result);
+    else if (*probe->trouble)
+        warning_raise(key.text, "probes of %s fail with the kubeconfig's CA and credentials: %s",
+                      ENDPOINT_TEXT(&probe->order.address), probe->trouble);
 }
 
 static void on_done(void *context, const struct http_result *result)
@@ -246,13 +255,16 @@ static void on_done(void *context, const struct http_result *result)
     probe->transfer = NULL;
     if (result->certificate)
         check_certificate(probe, result);
-    if (probe->with_credentials && blame_credentials(probe, result)) {
+    if (probe->with_credentials && may_be_credentials(result)) {
         msec_t now = clock_now();
+        text_copy(probe->trouble, sizeof(probe->trouble), result->cause);
         probe->anonymous_until = now + ANONYMOUS_FOR;
         begin(probe, now);
     } else if (result->outcome == HTTP_LOCAL_ERROR) {
         skip(&probe->order, prober, result->cause);
     } else {
+        if (result->outcome == HTTP_ANSWERED || is_denial(result))
+            check_credentials(probe);
         report(probe, result);
     }
     prober->ended(prober->context);
@@ -290,6 +302,6 @@ void prober_send(struct prober *prober, const struct probe_order *order, msec_t 
     }
     http_cancel(probe->transfer);
     probe->order = *order;
-    probe->deadline = now + order->how.timeout;
+    probe->trouble[0] = '\0';
     begin(probe, now);
 }
