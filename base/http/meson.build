@@ -1,0 +1,1 @@
+sources += files('client.c', 'outcome.c', 'request.c', 'tunnel.c')

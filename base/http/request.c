@@ -1,0 +1,256 @@
+/*
+ * From a request to libcurl's options.
+ *
+ * libcurl verifies the chain, and check_server the names, since an API server may be known by its
+ * address or by the kubeconfig's name for it. That check runs before every request, on reused
+ * connections too, so a token never reaches a server that fails it.
+ */
+#include "base/http/transfer.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { KEEPALIVE_IDLE_SECONDS = 15, KEEPALIVE_INTERVAL_SECONDS = 5 };
+
+/* Options fail only for want of memory, and any failure fails the request. */
+#define SET(transfer, option, value)                                                               \
+    (curl_easy_setopt((transfer)->easy, option, value) == CURLE_OK)
+
+static bool names_ip(X509 *certificate, const struct ip *ip)
+{
+    return certificate && X509_check_ip(certificate, ip->bytes, ip_size(ip), 0) == 1;
+}
+
+bool http_certificate_covers(const struct http_result *result, const struct ip *ip)
+{
+    return names_ip(result->certificate, ip);
+}
+
+static bool names_server(const struct http_transfer *transfer)
+{
+    X509 *certificate = transfer->certificate;
+    const char *name = transfer->server_name;
+    struct ip ip;
+
+    if (names_ip(certificate, &transfer->request.address.ip))
+        return true;
+    if (!certificate || !*name)
+        return false;
+    if (ip_parse(&ip, name) >= 0)
+        return names_ip(certificate, &ip);
+    return X509_check_host(certificate, name, 0, X509_CHECK_FLAG_NEVER_CHECK_SUBJECT, NULL) == 1;
+}
+
+static int check_server(void *context, char *remote_ip UNUSED, char *local_ip UNUSED,
+                        int remote_port UNUSED, int local_port UNUSED)
+{
+    struct http_transfer *transfer = context;
+    struct curl_tlssessioninfo *session = NULL;
+
+    X509_free(transfer->certificate);
+    transfer->certificate = NULL;
+    if (curl_easy_getinfo(transfer->easy, CURLINFO_TLS_SSL_PTR, &session) == CURLE_OK &&
+        session->backend == CURLSSLBACKEND_OPENSSL && session->internals)
+        transfer->certificate = SSL_get1_peer_certificate(session->internals);
+    transfer->wrong_name = transfer->verified && !names_server(transfer);
+    transfer->sent = !transfer->wrong_name;
+    return transfer->wrong_name ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+}
+
+static size_t take_header(char *data UNUSED, size_t size, size_t count, void *context)
+{
+    struct http_transfer *transfer = context;
+
+    transfer->heard_at = clock_now();
+    /* The limit on silence begins here, and may be shorter than the one on headers. */
+    timer_at(transfer->timer, transfer_deadline(transfer));
+    return size * count;
+}
+
+static size_t take_body(char *data, size_t size, size_t count, void *context)
+{
+    struct http_transfer *transfer = context;
+    const struct http_request *request = &transfer->request;
+    long status = 0;
+
+    transfer->heard_at = clock_now();
+    curl_easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &status);
+    if (request->on_body && !request->on_body(request->context, status, data, size * count))
+        transfer->stopped = true;
+    return transfer->stopped ? CURL_WRITEFUNC_ERROR : size * count;
+}
+
+/* libcurl's own sockets would survive an exec, into an upgrade or a reload command. */
+static curl_socket_t open_socket(void *context, curlsocktype purpose UNUSED,
+                                 struct curl_sockaddr *address)
+{
+    struct http_transfer *transfer = context;
+    int fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+
+    transfer->socket_error = fd < 0 ? errno : 0;
+    transfer->fd = fd;
+    transfer->sent = false; /* a reused connection was dead, and libcurl starts again */
+    return fd;
+}
+
+static bool append(struct curl_slist **list, const char *prefix, const char *text)
+{
+    struct curl_slist *longer;
+    char *line;
+
+    if (asprintf(&line, "%s%s", prefix, text) < 0)
+        return false;
+    longer = curl_slist_append(*list, line);
+    explicit_bzero(line, strlen(line));
+    free(line);
+    if (longer)
+        *list = longer;
+    return longer;
+}
+
+static bool set_pem(struct http_transfer *transfer, CURLoption option, char *pem)
+{
+    struct curl_blob blob = {pem, strlen(pem), CURL_BLOB_COPY};
+
+    return SET(transfer, option, &blob);
+}
+
+static bool set_credentials(struct http_transfer *transfer, const struct credentials *credentials)
+{
+    if (!SET(transfer, CURLOPT_CAINFO, NULL) || !SET(transfer, CURLOPT_CAPATH, NULL) ||
+        !SET(transfer, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2) ||
+        !SET(transfer, CURLOPT_SSL_VERIFYHOST, 0L) ||
+        !SET(transfer, CURLOPT_SSL_VERIFYPEER, (long)transfer->verified))
+        return false;
+    if (!transfer->verified)
+        return true;
+    if (credentials->certificate_pem && credentials->key_pem &&
+        (!set_pem(transfer, CURLOPT_SSLCERT_BLOB, credentials->certificate_pem) ||
+         !set_pem(transfer, CURLOPT_SSLKEY_BLOB, credentials->key_pem)))
+        return false;
+    if (credentials->token &&
+        !append(&transfer->headers, "Authorization: Bearer ", credentials->token))
+        return false;
+    return set_pem(transfer, CURLOPT_CAINFO_BLOB, credentials->ca_pem);
+}
+
+/* A DNS name goes into the URL, for SNI and Host, while the connection goes to the address. */
+static bool set_target(struct http_transfer *transfer, const struct http_request *request)
+{
+    struct address_text address = endpoint_format(&request->address);
+    const char *scheme = request->tls ? "https" : "http";
+    struct ip literal;
+    char *url;
+    bool named = *transfer->server_name && ip_parse(&literal, transfer->server_name) < 0;
+    const char *path = request->path ? request->path : "/";
+    int size = named ? asprintf(&url, "%s://%s:%u%s", scheme, transfer->server_name,
+                                request->address.port, path)
+                     : asprintf(&url, "%s://%s%s", scheme, address.text, path);
+    bool good;
+
+    if (size < 0)
+        return false;
+    good = SET(transfer, CURLOPT_URL, url);
+    free(url);
+    return good && (!named || (append(&transfer->connect_to, "::", address.text) &&
+                               SET(transfer, CURLOPT_CONNECT_TO, transfer->connect_to)));
+}
+
+static bool set_tunnel(struct http_transfer *transfer, const struct tunnel *tunnel)
+{
+    char url[96] = "";
+
+    if (transfer->tunnelled)
+        snprintf(url, sizeof(url), "%s://%s", tunnel->type == TUNNEL_SOCKS5 ? "socks5" : "http",
+                 ENDPOINT_TEXT(&tunnel->address));
+    if (!SET(transfer, CURLOPT_PROXY, url) || !SET(transfer, CURLOPT_NOPROXY, ""))
+        return false;
+    if (!transfer->tunnelled)
+        return true;
+    return SET(transfer, CURLOPT_HTTPPROXYTUNNEL, (long)(tunnel->type == TUNNEL_HTTP_CONNECT)) &&
+           SET(transfer, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L) &&
+           SET(transfer, CURLOPT_SOCKS5_AUTH, (long)CURLAUTH_BASIC) &&
+           (!*tunnel->user || (SET(transfer, CURLOPT_PROXYUSERNAME, tunnel->user) &&
+                               SET(transfer, CURLOPT_PROXYPASSWORD, tunnel->password)));
+}
+
+static bool set_callbacks(struct http_transfer *transfer)
+{
+    return SET(transfer, CURLOPT_PRIVATE, transfer) &&
+           SET(transfer, CURLOPT_ERRORBUFFER, transfer->detail) &&
+           SET(transfer, CURLOPT_OPENSOCKETFUNCTION, open_socket) &&
+           SET(transfer, CURLOPT_OPENSOCKETDATA, transfer) &&
+           SET(transfer, CURLOPT_PREREQFUNCTION, check_server) &&
+           SET(transfer, CURLOPT_PREREQDATA, transfer) &&
+           SET(transfer, CURLOPT_HEADERFUNCTION, take_header) &&
+           SET(transfer, CURLOPT_HEADERDATA, transfer) &&
+           SET(transfer, CURLOPT_WRITEFUNCTION, take_body) &&
+           SET(transfer, CURLOPT_WRITEDATA, transfer);
+}
+
+/* HTTP/1.1, so that each transfer has a connection to itself, which closes when it times out. */
+static bool set_transport(struct http_transfer *transfer, const struct http_request *request)
+{
+    return SET(transfer, CURLOPT_NOSIGNAL, 1L) &&
+           SET(transfer, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) &&
+           SET(transfer, CURLOPT_USERAGENT, "cplb/" CPLB_VERSION) &&
+           SET(transfer, CURLOPT_TCP_KEEPALIVE, 1L) &&
+           SET(transfer, CURLOPT_TCP_KEEPIDLE, (long)KEEPALIVE_IDLE_SECONDS) &&
+           SET(transfer, CURLOPT_TCP_KEEPINTVL, (long)KEEPALIVE_INTERVAL_SECONDS) &&
+           SET(transfer, CURLOPT_CONNECT_ONLY, (long)request->connect_only) &&
+           SET(transfer, CURLOPT_FRESH_CONNECT, (long)(request->fresh || request->connect_only)) &&
+           SET(transfer, CURLOPT_FORBID_REUSE, (long)(request->fresh || request->connect_only)) &&
+           SET(transfer, CURLOPT_ACCEPT_ENCODING, request->compressed ? "gzip" : NULL) &&
+           (!request->accept || append(&transfer->headers, "Accept: ", request->accept)) &&
+           SET(transfer, CURLOPT_HTTPHEADER, transfer->headers);
+}
+
+int transfer_prepare(struct http_transfer *transfer, const struct http_request *request,
+                     struct error *error)
+{
+    const struct credentials *credentials = request->credentials;
+
+    transfer->request = *request;
+    transfer->verified = request->tls && credentials && credentials->ca_pem;
+    if (tunnel_leads_to(request->tunnel, &request->address))
+        transfer->tunnelled = request->tunnel->type;
+    if (transfer->tunnelled && !ip_is_set(&request->tunnel->address.ip))
+        return error_set(error, -EHOSTUNREACH, "the name of the proxy has not resolved");
+    if (transfer->verified && credentials->server_name)
+        text_copy(transfer->server_name, sizeof(transfer->server_name), credentials->server_name);
+
+    transfer->easy = curl_easy_init();
+    if (!transfer->easy || !set_target(transfer, request) || !set_callbacks(transfer) ||
+        !set_credentials(transfer, credentials) || !set_tunnel(transfer, request->tunnel) ||
+        !set_transport(transfer, request))
+        return error_no_memory(error);
+    return 0;
+}
+
+msec_t transfer_deadline(const struct http_transfer *transfer)
+{
+    const struct http_request *request = &transfer->request;
+    msec_t deadline = request->timeout ? transfer->started_at + request->timeout : NEVER;
+
+    if (!transfer->heard_at && request->header_timeout)
+        return MIN(deadline, transfer->started_at + request->header_timeout);
+    if (transfer->heard_at && request->silence_timeout)
+        return MIN(deadline, transfer->heard_at + request->silence_timeout);
+    return deadline;
+}
+
+void transfer_free(struct http_transfer *transfer)
+{
+    curl_easy_cleanup(transfer->easy);
+    for (struct curl_slist *header = transfer->headers; header; header = header->next)
+        explicit_bzero(header->data, strlen(header->data));
+    curl_slist_free_all(transfer->headers);
+    curl_slist_free_all(transfer->connect_to);
+    timer_free(transfer->timer);
+    X509_free(transfer->certificate);
+    free(transfer);
+}

@@ -1,0 +1,331 @@
+/*
+ * A kubeconfig to credentials.
+ *
+ * Whatever would fail later, in every request, fails here once with its cause: PEM that does not
+ * parse, or a certificate beside another's key, as a rotation leaves them for a moment. No error
+ * quotes a secret.
+ */
+#include "kube/kubeconfig.h"
+#include "base/file.h"
+#include "base/yaml/tree.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <openssl/err.h>
+#include <openssl/pem.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+
+enum { MAX_FILE_BYTES = 1 << 20 };
+
+static const char *const admin_files[] = {
+    "/var/lib/k0s/pki/admin.conf",
+    "/etc/kubernetes/admin.conf",
+    "/etc/rancher/k3s/k3s.yaml",
+};
+
+static const char *const kubelet_files[] = {
+    "/var/lib/k0s/kubelet.conf",
+    "/etc/kubernetes/kubelet.conf",
+    "/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
+};
+
+static const char *first_existing(const char *const *paths, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (access(paths[i], F_OK) == 0)
+            return paths[i];
+    }
+    return NULL;
+}
+
+const char *kubeconfig_find(bool worker)
+{
+    const char *path = first_existing(admin_files, ARRAY_SIZE(admin_files));
+
+    return path || !worker ? path : first_existing(kubelet_files, ARRAY_SIZE(kubelet_files));
+}
+
+/* An empty string counts as absent, as it does for kubectl. */
+static const char *field(const struct tree_node *mapping, const char *key)
+{
+    const char *text = tree_text(tree_get(mapping, key));
+
+    return text && *text ? text : NULL;
+}
+
+/* The `kind` of that name in the list `kind`s; without a name, the only one. */
+static const struct tree_node *find_named(const struct tree_node *root, const char *kind,
+                                          const char *name)
+{
+    const struct tree_node *list;
+    char key[16];
+
+    snprintf(key, sizeof(key), "%ss", kind);
+    list = tree_get(root, key);
+    for (size_t i = 0; i < tree_length(list); i++) {
+        const char *candidate = field(tree_item(list, i), "name");
+
+        if (name ? candidate && strcmp(candidate, name) == 0 : tree_length(list) == 1)
+            return tree_get(tree_item(list, i), kind);
+    }
+    return NULL;
+}
+
+static int decode_base64(char **plain, const char *text)
+{
+    EVP_ENCODE_CTX *decoder = EVP_ENCODE_CTX_new();
+    size_t length = strlen(text);
+    unsigned char *bytes = calloc(1, length + 4);
+    int result = decoder && bytes ? 0 : -ENOMEM;
+    int size = 0, tail;
+
+    if (result == 0) {
+        EVP_DecodeInit(decoder);
+        if (EVP_DecodeUpdate(decoder, bytes, &size, (const unsigned char *)text, length) < 0 ||
+            EVP_DecodeFinal(decoder, bytes + size, &tail) < 0)
+            result = -EINVAL;
+        else
+            bytes[size + tail] = '\0';
+    }
+    EVP_ENCODE_CTX_free(decoder);
+    *plain = (char *)bytes;
+    return result;
+}
+
+/* Reads a file that the kubeconfig at `path` names. A device or a pipe could block for ever. */
+static int read_beside(char **text, const char *path, const char *name, struct error *error)
+{
+    const char *slash = strrchr(path, '/');
+    int directory_length = *name != '/' && slash ? slash + 1 - path : 0;
+    struct stat status;
+    size_t size;
+    char *full;
+    int result;
+
+    if (asprintf(&full, "%.*s%s", directory_length, path, name) < 0)
+        return error_no_memory(error);
+    if (stat(full, &status) == 0 && !S_ISREG(status.st_mode))
+        result = error_set(error, -EINVAL, "%s is not a regular file", full);
+    else
+        result = file_read(text, &size, full, MAX_FILE_BYTES, error);
+    free(full);
+    return result == -ENOENT ? -EINVAL : result;
+}
+
+/* From `KEY-data`, or else from the file at `KEY`; NULL with neither. */
+static int read_pem(char **pem, const struct tree_node *section, const char *key, const char *path,
+                    struct error *error)
+{
+    char data_key[40];
+    int result;
+
+    snprintf(data_key, sizeof(data_key), "%s-data", key);
+    if (field(section, data_key)) {
+        result = decode_base64(pem, field(section, data_key));
+        if (result == -ENOMEM)
+            return error_no_memory(error);
+        return result < 0 ? error_set(error, result, "%s is not base64", data_key) : 0;
+    }
+    result = field(section, key) ? read_beside(pem, path, field(section, key), error) : 0;
+    return result < 0 ? error_wrap(error, result, "%s", key) : 0;
+}
+
+static int refuse_passphrase(char *buffer UNUSED, int size UNUSED, int writing UNUSED,
+                             void *context UNUSED)
+{
+    return -1;
+}
+
+static X509 *parse_certificate(const char *pem)
+{
+    BIO *input = BIO_new_mem_buf(pem, -1);
+    X509 *certificate = input ? PEM_read_bio_X509(input, NULL, refuse_passphrase, NULL) : NULL;
+
+    BIO_free(input);
+    return certificate;
+}
+
+static EVP_PKEY *parse_key(const char *pem)
+{
+    BIO *input = BIO_new_mem_buf(pem, -1);
+    EVP_PKEY *key = input ? PEM_read_bio_PrivateKey(input, NULL, refuse_passphrase, NULL) : NULL;
+
+    BIO_free(input);
+    return key;
+}
+
+static int check_client_certificate(struct kubeconfig *config, struct error *error)
+{
+    X509 *certificate = parse_certificate(config->credentials.certificate_pem);
+    EVP_PKEY *key = parse_key(config->credentials.key_pem);
+    struct tm expiry;
+    int result = 0;
+
+    if (!certificate || ASN1_TIME_to_tm(X509_get0_notAfter(certificate), &expiry) != 1)
+        result = error_set(error, -EINVAL, "client-certificate is not a PEM certificate");
+    else if (!key)
+        result = error_set(error, -EINVAL, "client-key is not a PEM key without a passphrase");
+    else if (X509_check_private_key(certificate, key) != 1)
+        result = error_set(error, -EINVAL, "client-key does not belong to client-certificate");
+    else
+        config->expires_at = SECONDS(timegm(&expiry));
+    X509_free(certificate);
+    EVP_PKEY_free(key);
+    return result;
+}
+
+static int parse_server(struct host_port *server, const char *url, struct error *error)
+{
+    static const char scheme[] = "https://";
+    char authority[300];
+
+    if (!url || strncasecmp(url, scheme, strlen(scheme)) != 0)
+        return error_set(error, -EINVAL, "the cluster's server must be an https:// URL");
+    url += strlen(scheme);
+    snprintf(authority, sizeof(authority), "%.*s", (int)strcspn(url, "/"), url);
+    if (host_port_parse(server, authority, 443, NULL) < 0)
+        return error_set(error, -EINVAL, "the cluster's server has no valid host and port");
+    return 0;
+}
+
+static int read_cluster(struct kubeconfig *config, const struct tree_node *cluster,
+                        const char *path, struct error *error)
+{
+    struct credentials *credentials = &config->credentials;
+    const char *name = field(cluster, "tls-server-name");
+    struct host_port checked;
+    X509 *authority;
+    int result = parse_server(&config->server, field(cluster, "server"), error);
+
+    if (result >= 0)
+        result = read_pem(&credentials->ca_pem, cluster, "certificate-authority", path, error);
+    if (result < 0)
+        return result;
+    if (!credentials->ca_pem)
+        return error_set(error, -EINVAL,
+                         "the cluster has no certificate-authority, and cplb sends no credential "
+                         "to a server that it cannot verify");
+    authority = parse_certificate(credentials->ca_pem);
+    if (!authority)
+        return error_set(error, -EINVAL, "certificate-authority is not a PEM certificate");
+    X509_free(authority);
+    if (name && host_port_parse(&checked, name, 443, NULL) < 0)
+        return error_set(error, -EINVAL, "tls-server-name is not a host name");
+    credentials->server_name = strdup(name ? checked.host : config->server.host);
+    return credentials->server_name ? 0 : error_no_memory(error);
+}
+
+/* The file wins, as it does for kubectl: it is the one that gets rotated. */
+static int read_token(char **token, const struct tree_node *user, const char *path,
+                      struct error *error)
+{
+    size_t length;
+
+    if (field(user, "tokenFile")) {
+        int result = read_beside(token, path, field(user, "tokenFile"), error);
+
+        if (result < 0)
+            return error_wrap(error, result, "tokenFile");
+    } else if (!field(user, "token")) {
+        return 0;
+    } else if (!(*token = strdup(field(user, "token")))) {
+        return error_no_memory(error);
+    }
+    length = strlen(*token);
+    while (length > 0 && isspace((unsigned char)(*token)[length - 1]))
+        (*token)[--length] = '\0';
+    for (size_t i = 0; i < length; i++) {
+        if (!isgraph((unsigned char)(*token)[i]))
+            return error_set(error, -EINVAL, "the token holds a space or a control character");
+    }
+    return length > 0 ? 0 : error_set(error, -EINVAL, "the token is empty");
+}
+
+static int read_user(struct kubeconfig *config, const struct tree_node *user, const char *path,
+                     struct error *error)
+{
+    struct credentials *credentials = &config->credentials;
+    int result = read_pem(&credentials->certificate_pem, user, "client-certificate", path, error);
+
+    if (result >= 0)
+        result = read_pem(&credentials->key_pem, user, "client-key", path, error);
+    if (result >= 0)
+        result = read_token(&credentials->token, user, path, error);
+    if (result < 0)
+        return result;
+    if (!credentials->certificate_pem != !credentials->key_pem)
+        return error_set(error, -EINVAL, "client-certificate and client-key go together");
+    if (credentials->certificate_pem)
+        return check_client_certificate(config, error);
+    if (!credentials->token && (tree_get(user, "exec") || tree_get(user, "auth-provider")))
+        return error_set(error, -EINVAL,
+                         "cplb runs no exec or auth-provider plugin; give the user a client "
+                         "certificate or a token");
+    return 0;
+}
+
+static int read_context(struct kubeconfig *config, const struct tree_node *root, const char *path,
+                        struct error *error)
+{
+    const char *name = field(root, "current-context");
+    const struct tree_node *context = find_named(root, "context", name);
+    const struct tree_node *cluster = find_named(root, "cluster", field(context, "cluster"));
+    const struct tree_node *user = find_named(root, "user", field(context, "user"));
+    int result;
+
+    if (name && !context)
+        return error_set(error, -EINVAL, "current-context \"%s\" is not among the contexts", name);
+    if (!cluster && field(context, "cluster"))
+        return error_set(error, -EINVAL, "cluster \"%s\" is not among the clusters",
+                         field(context, "cluster"));
+    if (!cluster)
+        return error_set(error, -EINVAL, "no current-context names a cluster");
+    if (!user && field(context, "user"))
+        return error_set(error, -EINVAL, "user \"%s\" is not among the users",
+                         field(context, "user"));
+    result = read_cluster(config, cluster, path, error);
+    return result < 0 ? result : read_user(config, user, path, error);
+}
+
+int kubeconfig_parse(struct kubeconfig *config, const char *text, size_t size, const char *path,
+                     struct error *error)
+{
+    struct tree *tree;
+    int result;
+
+    *config = (struct kubeconfig){.expires_at = NEVER};
+    result = tree_parse(&tree, path, text, size, error);
+    if (result < 0)
+        return result;
+    result = read_context(config, tree_item(tree_documents(tree), 0), path, error);
+    tree_free(tree);
+    ERR_clear_error();
+    if (result >= 0)
+        return 0;
+    kubeconfig_clear(config);
+    return error_wrap(error, result, "%s", path);
+}
+
+int kubeconfig_load(struct kubeconfig *config, const char *path, struct error *error)
+{
+    char *text;
+    size_t size;
+    int result = file_read(&text, &size, path, TREE_MAX_BYTES, error);
+
+    *config = (struct kubeconfig){.expires_at = NEVER};
+    if (result < 0)
+        return result;
+    result = kubeconfig_parse(config, text, size, path, error);
+    explicit_bzero(text, size);
+    free(text);
+    return result;
+}
+
+void kubeconfig_clear(struct kubeconfig *config)
+{
+    credentials_clear(&config->credentials);
+    *config = (struct kubeconfig){.expires_at = NEVER};
+}
