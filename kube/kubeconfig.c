@@ -32,10 +32,13 @@ static const char *const kubelet_files[] = {
     "/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
 };
 
+/* Not access(2), which ignores the capabilities of a user other than root. */
 static const char *first_existing(const char *const *paths, size_t count)
 {
+    struct stat status;
+
     for (size_t i = 0; i < count; i++) {
-        if (access(paths[i], F_OK) == 0)
+        if (stat(paths[i], &status) == 0)
             return paths[i];
     }
     return NULL;
@@ -177,6 +180,23 @@ static int check_client_certificate(struct kubeconfig *config, struct error *err
     return result;
 }
 
+static int check_pem(struct kubeconfig *config, const char *path, struct error *error)
+{
+    X509 *authority = parse_certificate(config->credentials.ca_pem);
+    int result = 0;
+
+    if (!authority)
+        result = error_set(error, -EINVAL, "certificate-authority is not a PEM certificate");
+    else if (config->credentials.certificate_pem)
+        result = check_client_certificate(config, error);
+    X509_free(authority);
+    ERR_clear_error();
+    if (result >= 0)
+        return 0;
+    kubeconfig_clear(config);
+    return error_wrap(error, result, "%s", path);
+}
+
 static int parse_server(struct host_port *server, const char *url, struct error *error)
 {
     static const char scheme[] = "https://";
@@ -197,7 +217,6 @@ static int read_cluster(struct kubeconfig *config, const struct tree_node *clust
     struct credentials *credentials = &config->credentials;
     const char *name = field(cluster, "tls-server-name");
     struct host_port checked;
-    X509 *authority;
     int result = parse_server(&config->server, field(cluster, "server"), error);
 
     if (result >= 0)
@@ -208,10 +227,6 @@ static int read_cluster(struct kubeconfig *config, const struct tree_node *clust
         return error_set(error, -EINVAL,
                          "the cluster has no certificate-authority, and cplb sends no credential "
                          "to a server that it cannot verify");
-    authority = parse_certificate(credentials->ca_pem);
-    if (!authority)
-        return error_set(error, -EINVAL, "certificate-authority is not a PEM certificate");
-    X509_free(authority);
     if (name && host_port_parse(&checked, name, 443, NULL) < 0)
         return error_set(error, -EINVAL, "tls-server-name is not a host name");
     credentials->server_name = strdup(name ? checked.host : config->server.host);
@@ -258,9 +273,7 @@ static int read_user(struct kubeconfig *config, const struct tree_node *user, co
         return result;
     if (!credentials->certificate_pem != !credentials->key_pem)
         return error_set(error, -EINVAL, "client-certificate and client-key go together");
-    if (credentials->certificate_pem)
-        return check_client_certificate(config, error);
-    if (!credentials->token && (tree_get(user, "exec") || tree_get(user, "auth-provider")))
+    if (!credentials->certificate_pem && !credentials->token && (tree_get(user, "exec") || tree_get(user, "auth-provider")))
         return error_set(error, -EINVAL,
                          "cplb runs no exec or auth-provider plugin; give the user a client "
                          "certificate or a token");
@@ -290,8 +303,8 @@ static int read_context(struct kubeconfig *config, const struct tree_node *root,
     return result < 0 ? result : read_user(config, user, path, error);
 }
 
-int kubeconfig_parse(struct kubeconfig *config, const char *text, size_t size, const char *path,
-                     struct error *error)
+static int parse_unchecked(struct kubeconfig *config, const char *text, size_t size,
+                           const char *path, struct error *error)
 {
     struct tree *tree;
     int result;
@@ -302,26 +315,58 @@ int kubeconfig_parse(struct kubeconfig *config, const char *text, size_t size, c
         return result;
     result = read_context(config, tree_item(tree_documents(tree), 0), path, error);
     tree_free(tree);
-    ERR_clear_error();
     if (result >= 0)
         return 0;
     kubeconfig_clear(config);
     return error_wrap(error, result, "%s", path);
 }
 
-int kubeconfig_load(struct kubeconfig *config, const char *path, struct error *error)
+int kubeconfig_parse(struct kubeconfig *config, const char *text, size_t size, const char *path,
+                     struct error *error)
 {
+    int result = parse_unchecked(config, text, size, path, error);
+
+    return result < 0 ? result : check_pem(config, path, error);
+}
+
+static bool kubeconfig_equal(const struct kubeconfig *a, const struct kubeconfig *b)
+{
+    return a->server.port == b->server.port && strcmp(a->server.host, b->server.host) == 0 &&
+           credentials_equal(&a->credentials, &b->credentials);
+}
+
+int kubeconfig_refresh(struct kubeconfig *config, const char *path, struct error *error)
+{
+    struct kubeconfig fresh;
     char *text;
     size_t size;
     int result = file_read(&text, &size, path, TREE_MAX_BYTES, error);
 
-    *config = (struct kubeconfig){.expires_at = NEVER};
     if (result < 0)
         return result;
-    result = kubeconfig_parse(config, text, size, path, error);
+    result = parse_unchecked(&fresh, text, size, path, error);
     explicit_bzero(text, size);
     free(text);
-    return result;
+    /* Decoding a key is the costly part, so it is left out when nothing has changed. */
+    if (result < 0 || kubeconfig_equal(&fresh, config)) {
+        kubeconfig_clear(&fresh);
+        return result;
+    }
+    result = check_pem(&fresh, path, error);
+    if (result < 0)
+        return result;
+    kubeconfig_clear(config);
+    *config = fresh;
+    return 1;
+}
+
+int kubeconfig_load(struct kubeconfig *config, const char *path, struct error *error)
+{
+    int result;
+
+    *config = (struct kubeconfig){.expires_at = NEVER};
+    result = kubeconfig_refresh(config, path, error);
+    return MIN(result, 0);
 }
 
 void kubeconfig_clear(struct kubeconfig *config)

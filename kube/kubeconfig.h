@@ -23,4 +23,6 @@ int kubeconfig_load(struct kubeconfig *config, const char *path, struct error *e
 /* The same for text that came from `path`, beside which relative files are looked for. */
 int kubeconfig_parse(struct kubeconfig *config, const char *text, size_t size, const char *path,
                      struct error *error);
+/* Loads it again: 1 if `config` was replaced, 0 if nothing differs. A failure leaves it alone. */
+int kubeconfig_refresh(struct kubeconfig *config, const char *path, struct error *error);
 void kubeconfig_clear(struct kubeconfig *config);

@@ -1,1 +1,9 @@
-sources += files('kubeconfig.c')
+sources += files(
+  'discovery.c',
+  'endpoints.c',
+  'identity.c',
+  'kubeconfig.c',
+  'load.c',
+  'metrics.c',
+  'query.c',
+)

@@ -1,0 +1,364 @@
+/*
+ * Discovery either searches or follows.
+ *
+ * A search asks the known servers for the list, one more each time that one fails or dawdles, and
+ * the first good answer wins. So dead servers cost half a second each, not a timeout. Lists are
+ * consistent reads: a server that is cut off from etcd fails rather than answer from its cache.
+ *
+ * The winner is then followed, by a watch or else by polling. Whatever goes wrong with that leads to
+ * a new search, after a pause that grows until some server has been followed for a while.
+ */
+#include "kube/discovery.h"
+#include "base/journal.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "kube/query.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define WARNING "discovery"
+#define STAGGER 500
+#define FIRST_PAUSE 200
+#define LONGEST_PAUSE SECONDS(10)
+#define LONGEST_RETRY_AFTER MINUTES(2)
+#define POLL_INTERVAL SECONDS(10)
+#define CHECK_INTERVAL SECONDS(2)
+/* A watch that ends sooner than this has not shown that it works. */
+#define PROVEN_AFTER SECONDS(2)
+#define WARN_AFTER SECONDS(5)
+
+enum state { WAITING, SEARCHING, WATCHING, POLLING, FAILING };
+
+static const char *const state_names[] = {"waiting", "searching", "watching", "polling", "failing"};
+
+struct discovery {
+    struct discovery_options options;
+    struct rng rng;
+    enum state state;
+    struct error cause;
+    msec_t failing_since;
+    unsigned setbacks;
+
+    struct timer *step; /* the next thing to send */
+    struct timer *check;
+    struct list asking;     /* the queries of a search */
+    struct query *followed; /* NULL during a search, and the pause before it */
+    bool followed_was_well, pausing;
+
+    struct endpoint servers[MAX_DISCOVERY_SERVERS];
+    size_t server_count, asked_count;
+    struct error failure; /* the most telling one of this search */
+    bool failure_is_answer;
+
+    /* The servers that sent Retry-After. */
+    struct hold {
+        struct endpoint server;
+        msec_t until;
+    } holds[MAX_BACKENDS];
+};
+
+static void enter(struct discovery *discovery, enum state state, const char *cause)
+{
+    if (state != discovery->state)
+        journal_transition("discovery", state_names[discovery->state], state_names[state], "%s",
+                           cause);
+    if (state == FAILING && discovery->state != FAILING)
+        discovery->failing_since = clock_now();
+    discovery->state = state;
+    error_set(&discovery->cause, 0, "%s", cause);
+    if (state != FAILING)
+        warning_clear(WARNING);
+    else if (clock_now() - discovery->failing_since >= WARN_AFTER)
+        warning_raise(WARNING, "discovery fails, so the last routes stay: %s", cause);
+}
+
+static void query_free(struct query *query)
+{
+    if (!query)
+        return;
+    list_remove(&query->link);
+    query_cancel(query);
+    free(query);
+}
+
+static void drop_queries(struct discovery *discovery)
+{
+    list_for_each (link, &discovery->asking)
+        query_free(CONTAINER_OF(link, struct query, link));
+    query_free(discovery->followed);
+    discovery->followed = NULL;
+    timer_at(discovery->check, NEVER);
+}
+
+static void search_after(struct discovery *discovery, msec_t pause)
+{
+    drop_queries(discovery);
+    discovery->pausing = true;
+    timer_after(discovery->step, pause);
+}
+
+static msec_t next_pause(struct discovery *discovery)
+{
+    unsigned attempt = discovery->setbacks;
+
+    discovery->setbacks += attempt < 32;
+    return rng_backoff(&discovery->rng, attempt, FIRST_PAUSE, LONGEST_PAUSE);
+}
+
+static bool is_held(const struct discovery *discovery, const struct endpoint *server)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(discovery->holds); i++) {
+        if (endpoint_equal(&discovery->holds[i].server, server) &&
+            discovery->holds[i].until > clock_now())
+            return true;
+    }
+    return false;
+}
+
+static void honour_retry_after(struct discovery *discovery, const struct query *query)
+{
+    struct hold *oldest = discovery->holds;
+
+    if (!query->retry_after)
+        return;
+    for (size_t i = 0; i < ARRAY_SIZE(discovery->holds); i++) {
+        if (discovery->holds[i].until < oldest->until)
+            oldest = &discovery->holds[i];
+    }
+    *oldest =
+        (struct hold){query->server, clock_now() + MIN(query->retry_after, LONGEST_RETRY_AFTER)};
+}
+
+static void pass_on(struct query *query)
+{
+    struct discovery *discovery = query->context;
+    const struct server_list *list = &query->list;
+
+    if (list->excess)
+        warning_raise(WARNING "/excess", "the cluster lists more than %d API servers; the rest are "
+                      "not used", MAX_BACKENDS);
+    else
+        warning_clear(WARNING "/excess");
+    if (list->count > 0)
+        discovery->options.found(discovery->options.context, list->servers, list->count);
+    else
+        log_debug("%s lists no API server; the last routes stay", ENDPOINT_TEXT(&query->server));
+}
+
+static void lose(struct discovery *discovery, const char *why)
+{
+    struct error cause;
+
+    error_set(&cause, 0, "%s: %s", ENDPOINT_TEXT(&discovery->followed->server), why);
+    enter(discovery, SEARCHING, cause.message);
+    search_after(discovery, next_pause(discovery));
+}
+
+static void on_followed_ended(struct query *query, int result)
+{
+    struct discovery *discovery = query->context;
+    bool proven = clock_now() - query->started_at >= PROVEN_AFTER;
+
+    honour_retry_after(discovery, query);
+    if (proven && query->watching)
+        discovery->setbacks = 0;
+    if (result < 0 && query->watching && query->status == 403) {
+        enter(discovery, POLLING, query->error.message);
+        timer_after(discovery->step, POLL_INTERVAL);
+    } else if (result < 0 || (query->watching && !*query->list.version)) {
+        lose(discovery, result < 0 ? query->error.message : "its events have no version");
+    } else if (query->watching) {
+        timer_after(discovery->step, proven ? 0 : next_pause(discovery));
+    } else {
+        discovery->setbacks = 0;
+        pass_on(query);
+        timer_after(discovery->step, POLL_INTERVAL);
+    }
+}
+
+static void follow(struct discovery *discovery)
+{
+    struct query *query = discovery->followed;
+    msec_t length = discovery->options.watch_length;
+    int result = discovery->state == POLLING
+                     ? query_list(query, discovery->options.access)
+                     : query_watch(query, length + rng_below(&discovery->rng, length / 2 + 1));
+
+    if (result < 0)
+        lose(discovery, query->error.message);
+}
+
+/* Only a change for the worse counts, or with every server in trouble it would hop for ever. */
+static void check_followed(void *context)
+{
+    struct discovery *discovery = context;
+    const struct discovery_options *options = &discovery->options;
+    bool well = !options->is_failing(options->context, &discovery->followed->server);
+
+    timer_after(discovery->check, CHECK_INTERVAL);
+    if (discovery->followed_was_well && !well)
+        lose(discovery, "it fails its health checks");
+    discovery->followed_was_well = well;
+}
+
+static void adopt(struct discovery *discovery, struct query *query)
+{
+    const struct discovery_options *options = &discovery->options;
+    bool watchable = query->resource != RESOURCE_ONE_ENDPOINTS && *query->list.version;
+    struct error cause;
+
+    list_remove(&query->link);
+    drop_queries(discovery);
+    discovery->followed = query;
+    discovery->followed_was_well = !options->is_failing(options->context, &query->server);
+    query->ended = on_followed_ended;
+    error_set(&cause, 0, "%s answers with %s%s", ENDPOINT_TEXT(&query->server),
+              query->resource == RESOURCE_SLICES ? "EndpointSlices" : "Endpoints",
+              watchable ? "" : ", but these credentials cannot watch them");
+    enter(discovery, watchable ? WATCHING : POLLING, cause.message);
+    timer_after(discovery->step, watchable ? 0 : POLL_INTERVAL);
+    timer_after(discovery->check, CHECK_INTERVAL);
+    pass_on(query);
+}
+
+/* A server's own refusal says more than another's absence. */
+static void note_failure(struct discovery *discovery, const struct query *query)
+{
+    if (*discovery->failure.message && (discovery->failure_is_answer || !query->status))
+        return;
+    discovery->failure_is_answer = query->status;
+    error_set(&discovery->failure, 0, "%s: %s", ENDPOINT_TEXT(&query->server),
+              query->error.message);
+}
+
+static void on_asked(struct query *query, int result)
+{
+    struct discovery *discovery = query->context;
+
+    if (result >= 0) {
+        adopt(discovery, query);
+        return;
+    }
+    honour_retry_after(discovery, query);
+    note_failure(discovery, query);
+    query_free(query);
+    timer_after(discovery->step, 0);
+}
+
+static bool ask(struct discovery *discovery, const struct endpoint *server)
+{
+    struct query *query = calloc(1, sizeof(*query));
+
+    if (!query) {
+        error_no_memory(&discovery->failure);
+        return false;
+    }
+    query->server = *server;
+    query->context = discovery;
+    query->changed = pass_on;
+    query->ended = on_asked;
+    list_append(&discovery->asking, &query->link);
+    if (query_list(query, discovery->options.access) >= 0)
+        return true;
+    note_failure(discovery, query);
+    query_free(query);
+    return false;
+}
+
+static void begin_search(struct discovery *discovery)
+{
+    const struct discovery_options *options = &discovery->options;
+
+    discovery->pausing = false;
+    discovery->server_count = options->list_servers(options->context, discovery->servers);
+    discovery->asked_count = 0;
+    discovery->failure = (struct error){""};
+    discovery->failure_is_answer = false;
+}
+
+static void search(struct discovery *discovery)
+{
+    while (discovery->asked_count < discovery->server_count) {
+        const struct endpoint *server = &discovery->servers[discovery->asked_count++];
+
+        if (!is_held(discovery, server) && ask(discovery, server)) {
+            timer_after(discovery->step, STAGGER);
+            return;
+        }
+    }
+    if (!list_is_empty(&discovery->asking))
+        return;
+    if (*discovery->failure.message)
+        enter(discovery, FAILING, discovery->failure.message);
+    else if (discovery->server_count == 0)
+        enter(discovery, FAILING, "no API server is known yet");
+    search_after(discovery, next_pause(discovery));
+}
+
+static void step(void *context)
+{
+    struct discovery *discovery = context;
+
+    if (discovery->followed) {
+        follow(discovery);
+        return;
+    }
+    if (discovery->pausing)
+        begin_search(discovery);
+    search(discovery);
+}
+
+int discovery_new(struct discovery **made, const struct discovery_options *options)
+{
+    struct discovery *discovery = calloc(1, sizeof(*discovery));
+
+    if (!discovery)
+        return -ENOMEM;
+    discovery->options = *options;
+    discovery->rng = rng_from_system();
+    list_init(&discovery->asking);
+    if (timer_new(&discovery->step, options->access->loop, step, discovery) < 0 ||
+        timer_new(&discovery->check, options->access->loop, check_followed, discovery) < 0) {
+        discovery_free(discovery);
+        return -ENOMEM;
+    }
+    *made = discovery;
+    return 0;
+}
+
+void discovery_free(struct discovery *discovery)
+{
+    if (!discovery)
+        return;
+    if (discovery->check)
+        drop_queries(discovery);
+    timer_free(discovery->step);
+    timer_free(discovery->check);
+    warning_clear_prefix(WARNING);
+    free(discovery);
+}
+
+void discovery_restart(struct discovery *discovery)
+{
+    enter(discovery, SEARCHING,
+          discovery->state == WAITING ? "there are credentials" : "the settings have changed");
+    discovery->setbacks = 0;
+    search_after(discovery, 0);
+}
+
+void discovery_hurry(struct discovery *discovery)
+{
+    if (discovery->state == WAITING || discovery->followed)
+        return;
+    discovery->setbacks = 0;
+    search_after(discovery, 0);
+}
+
+json_t *discovery_describe(const struct discovery *discovery)
+{
+    return json_pack("{s:s, s:o, s:s?}", "state", state_names[discovery->state], "cause",
+                     text_to_json(discovery->cause.message), "server",
+                     discovery->followed ? ENDPOINT_TEXT(&discovery->followed->server) : NULL);
+}

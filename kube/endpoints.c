@@ -1,0 +1,200 @@
+#include "kube/endpoints.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Empty where there is no such string. */
+static const char *text_at(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+
+    return text ? text : "";
+}
+
+/* The port named "https", or else the first; 0 if there is none. */
+static uint16_t choose_port(const json_t *ports)
+{
+    const json_t *chosen = json_array_get(ports, 0), *port;
+    json_int_t number;
+    size_t i;
+
+    json_array_foreach (ports, i, port) {
+        if (strcmp(text_at(port, "name"), "https") == 0)
+            chosen = port;
+    }
+    number = json_integer_value(json_object_get(chosen, "port"));
+    return number > 0 && number <= UINT16_MAX ? number : 0;
+}
+
+static void add_server(struct server_list *list, const char *address, uint16_t port)
+{
+    struct endpoint server = {.port = port};
+    size_t at = 0;
+
+    if (!address || !port || ip_parse(&server.ip, address) < 0)
+        return;
+    while (at < list->count && endpoint_compare(&list->servers[at], &server) < 0)
+        at++;
+    if (at < list->count && endpoint_equal(&list->servers[at], &server))
+        return;
+    if (list->count == MAX_BACKENDS) {
+        list->excess++;
+        return;
+    }
+    memmove(&list->servers[at + 1], &list->servers[at], (list->count++ - at) * sizeof(server));
+    list->servers[at] = server;
+}
+
+/* An endpoint's addresses all lead to one server, and `ready` is true where it is left out. */
+static void add_slice(struct server_list *list, const json_t *slice)
+{
+    uint16_t port = choose_port(json_object_get(slice, "ports"));
+    const json_t *entry;
+    size_t i;
+
+    json_array_foreach (json_object_get(slice, "endpoints"), i, entry) {
+        const json_t *first = json_array_get(json_object_get(entry, "addresses"), 0);
+
+        if (!json_is_false(json_object_get(json_object_get(entry, "conditions"), "ready")))
+            add_server(list, json_string_value(first), port);
+    }
+}
+
+static void add_subsets(struct server_list *list, const json_t *endpoints)
+{
+    const json_t *subset, *address;
+    size_t i, j;
+
+    json_array_foreach (json_object_get(endpoints, "subsets"), i, subset) {
+        uint16_t port = choose_port(json_object_get(subset, "ports"));
+
+        json_array_foreach (json_object_get(subset, "addresses"), j, address)
+            add_server(list, text_at(address, "ip"), port);
+    }
+}
+
+static bool is_ours(const json_t *object)
+{
+    return strcmp(text_at(json_object_get(object, "metadata"), "name"), "kubernetes") == 0;
+}
+
+static void add_object(struct server_list *list, const json_t *object)
+{
+    if (!is_ours(object))
+        return;
+    add_slice(list, object);
+    add_subsets(list, object);
+}
+
+/* Versions are opaque, so one that would need escaping is forgone: the next step is then a list. */
+static void read_version(struct server_list *list, const json_t *object)
+{
+    static const char plain[] = "0123456789abcdefghijklmnopqrstuvwxyz"
+                                "ABCDEFGHIJKLMNOPQRSTUVWXYZ-._~";
+    const char *version = text_at(json_object_get(object, "metadata"), "resourceVersion");
+    size_t length = strspn(version, plain);
+
+    if (!version[length] && length < sizeof(list->version))
+        text_copy(list->version, sizeof(list->version), version);
+}
+
+int server_list_parse(struct server_list *list, const char *text, size_t size, struct error *error)
+{
+    json_t *root = json_loadb(text, size, 0, NULL);
+    const json_t *items = json_object_get(root, "items"), *item;
+    size_t i;
+
+    *list = (struct server_list){0};
+    if (!items && !is_ours(root)) {
+        json_decref(root);
+        return error_set(error, -EPROTO, "the answer is not a list of endpoints");
+    }
+    add_object(list, root);
+    json_array_foreach (items, i, item)
+        add_object(list, item);
+    read_version(list, root);
+    json_decref(root);
+    return 0;
+}
+
+int watch_event_parse(struct watch_event *event, const char *text, size_t size, struct error *error)
+{
+    json_t *root = json_loadb(text, size, 0, NULL);
+    const json_t *object = json_object_get(root, "object");
+    const char *type = text_at(root, "type");
+    bool present = strcmp(type, "ADDED") == 0 || strcmp(type, "MODIFIED") == 0;
+    int result = 0;
+
+    *event = (struct watch_event){.kind = EVENT_BOOKMARK};
+    if (!*type || !json_is_object(object)) {
+        result = error_set(error, -EPROTO, "the watch sent something that is not an event");
+    } else if (strcmp(type, "ERROR") == 0) {
+        json_int_t code = json_integer_value(json_object_get(object, "code"));
+
+        event->kind = EVENT_ERROR;
+        event->status = code > 0 && code < 1000 ? code : 0;
+    } else {
+        if (is_ours(object) && (present || strcmp(type, "DELETED") == 0))
+            event->kind = EVENT_SERVERS;
+        if (present)
+            add_object(&event->list, object);
+        read_version(&event->list, object);
+    }
+    json_decref(root);
+    return result;
+}
+
+void status_message(char *message, size_t capacity, const char *text, size_t size)
+{
+    json_t *root = json_loadb(text, size, 0, NULL);
+
+    text_escape(message, capacity, text_at(root, "message"));
+    json_decref(root);
+}
+
+int document_append(struct document *document, const char *data, size_t size, struct error *error)
+{
+    char *longer;
+
+    if (size > MAX_DOCUMENT_BYTES - document->size)
+        return error_set(error, -EFBIG, "the answer is over %d MiB", MAX_DOCUMENT_BYTES >> 20);
+    if (size == 0)
+        return 0;
+    longer = realloc(document->text, document->size + size);
+    if (!longer)
+        return error_no_memory(error);
+    memcpy(longer + document->size, data, size);
+    document->text = longer;
+    document->size += size;
+    return 0;
+}
+
+void document_clear(struct document *document)
+{
+    free(document->text);
+    *document = (struct document){0};
+}
+
+int watch_stream_feed(struct document *partial, const char *data, size_t size, watch_event_fn take,
+                      void *context, struct error *error)
+{
+    const char *end = data + size, *newline;
+    struct watch_event event;
+
+    while ((newline = memchr(data, '\n', end - data))) {
+        int result = document_append(partial, data, newline - data, error);
+
+        if (result >= 0 && partial->size > 0) {
+            result = watch_event_parse(&event, partial->text, partial->size, error);
+            if (result >= 0)
+                result = take(context, &event, error);
+        }
+        document_clear(partial);
+        if (result < 0)
+            return result;
+        data = newline + 1;
+    }
+    return document_append(partial, data, end - data, error);
+}

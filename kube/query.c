@@ -1,0 +1,149 @@
+#include "kube/query.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+#define LIST_TIMEOUT SECONDS(10)
+/* What a server gets to end a watch once its time is up. */
+#define WATCH_SLACK SECONDS(5)
+
+/* By name, not by label: RBAC can then be narrowed to this one object, and no other counts. */
+#define BY_NAME "?fieldSelector=metadata.name%3Dkubernetes"
+
+static const char *const paths[] = {
+    [RESOURCE_SLICES] = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices" BY_NAME,
+    [RESOURCE_ENDPOINTS] = "/api/v1/namespaces/default/endpoints" BY_NAME,
+    [RESOURCE_ONE_ENDPOINTS] = "/api/v1/namespaces/default/endpoints/kubernetes",
+};
+
+static int take_event(void *context, const struct watch_event *event, struct error *error)
+{
+    struct query *query = context;
+
+    if (event->kind == EVENT_ERROR) {
+        query->status = event->status;
+        return error_set(error, -ECANCELED, "the watch ended with error %d", event->status);
+    }
+    if (event->kind == EVENT_BOOKMARK) {
+        if (*event->list.version)
+            snprintf(query->list.version, sizeof(query->list.version), "%s", event->list.version);
+        return 0;
+    }
+    query->list = event->list;
+    query->changed(query);
+    return 0;
+}
+
+static bool on_body(void *context, int status, const char *data, size_t size)
+{
+    struct query *query = context;
+
+    if (query->watching && status == 200)
+        query->result =
+            watch_stream_feed(&query->body, data, size, take_event, query, &query->error);
+    else
+        query->result = document_append(&query->body, data, size, &query->error);
+    return query->result >= 0;
+}
+
+static int explain_refusal(struct query *query, const struct http_result *result)
+{
+    char message[320];
+
+    status_message(message, sizeof(message), query->body.text, query->body.size);
+    query->status = result->status;
+    query->retry_after = result->retry_after;
+    return error_set(&query->error, -EACCES, "%s%s%s", result->cause, *message ? ": " : "",
+                     message);
+}
+
+static int judge(struct query *query, const struct http_result *result)
+{
+    if (query->result < 0)
+        return query->result;
+    /* A connection cut between two events, as a middlebox does it, loses nothing. */
+    if (query->watching && result->status == 200 && result->outcome == HTTP_BROKEN)
+        return 0;
+    if (result->outcome != HTTP_ANSWERED)
+        return error_set(&query->error, -EIO, "%s",
+                         query->watching && result->status == 200 ? "the watch went silent"
+                                                                  : result->cause);
+    if (result->status != 200)
+        return explain_refusal(query, result);
+    if (query->watching)
+        return 0;
+    return server_list_parse(&query->list, query->body.text, query->body.size, &query->error);
+}
+
+static int send_request(struct query *query, struct http_request *request);
+
+static int send_list(struct query *query)
+{
+    struct http_request request =
+        api_request(query->access, &query->server, paths[query->resource]);
+
+    request.timeout = LIST_TIMEOUT;
+    query->watching = false;
+    return send_request(query, &request);
+}
+
+static void on_done(void *context, const struct http_result *result)
+{
+    struct query *query = context;
+    int outcome = judge(query, result);
+    bool denied = !query->watching && (query->status == 403 || query->status == 404);
+
+    query->transfer = NULL;
+    document_clear(&query->body);
+    /* The first refusal is the one that names the permission to grant. */
+    if (denied && query->status == 403 && !*query->first_refusal.message)
+        query->first_refusal = query->error;
+    if (denied && query->resource != RESOURCE_ONE_ENDPOINTS) {
+        query->resource++;
+        outcome = send_list(query);
+        if (outcome >= 0)
+            return;
+    } else if (denied && *query->first_refusal.message) {
+        query->error = query->first_refusal;
+    }
+    query->ended(query, outcome);
+}
+
+static int send_request(struct query *query, struct http_request *request)
+{
+    request->accept = "application/json";
+    request->context = query;
+    request->on_body = on_body;
+    request->on_done = on_done;
+    query->started_at = clock_now();
+    query->result = query->status = 0;
+    query->retry_after = 0;
+    return http_get(&query->transfer, query->access->http, request, &query->error);
+}
+
+int query_list(struct query *query, const struct api_access *access)
+{
+    query->access = access;
+    return send_list(query);
+}
+
+int query_watch(struct query *query, msec_t length)
+{
+    char path[320];
+    struct http_request request = api_request(query->access, &query->server, path);
+
+    snprintf(path, sizeof(path),
+             "%s&watch=true&allowWatchBookmarks=true&resourceVersion=%s&timeoutSeconds=%d",
+             paths[query->resource], query->list.version, (int)(length / 1000));
+    /* Bookmarks promise no cadence, so the end of a watch is the only heartbeat that it has. */
+    request.timeout = length + WATCH_SLACK;
+    query->watching = true;
+    return send_request(query, &request);
+}
+
+void query_cancel(struct query *query)
+{
+    http_cancel(query->transfer);
+    query->transfer = NULL;
+    document_clear(&query->body);
+}

@@ -1,0 +1,43 @@
+/* One list or watch of the API servers' addresses, at one server. Private to discovery. */
+#pragma once
+
+#include "base/list.h"
+#include "kube/access.h"
+#include "kube/endpoints.h"
+
+/* The ways to ask, best first. */
+enum resource {
+    RESOURCE_SLICES,
+    RESOURCE_ENDPOINTS,     /* before Kubernetes 1.21 */
+    RESOURCE_ONE_ENDPOINTS, /* cannot be watched, but any kubelet may get it */
+};
+
+struct query {
+    /* The caller fills these in, and zeroes the rest. */
+    struct list link;
+    struct endpoint server;
+    void *context;
+    void (*changed)(struct query *query); /* a watch has changed `list`; see http's on_body */
+    void (*ended)(struct query *query, int result);
+
+    enum resource resource;
+    struct server_list list;
+    msec_t started_at;
+    /* Of a failure. */
+    int status;
+    msec_t retry_after;
+    struct error error;
+
+    const struct api_access *access;
+    struct http_transfer *transfer;
+    struct document body;
+    struct error first_refusal;
+    int result;
+    bool watching;
+};
+
+/* Asks for the list, going on to the next resource where one is unknown or forbidden. */
+int query_list(struct query *query, const struct api_access *access);
+/* Follows the list from its version. It ends with 0 if it can be resumed. */
+int query_watch(struct query *query, msec_t length);
+void query_cancel(struct query *query);
