@@ -5,8 +5,8 @@
  * the first good answer wins. So dead servers cost half a second each, not a timeout. Lists are
  * consistent reads: a server that is cut off from etcd fails rather than answer from its cache.
  *
- * The winner is then followed, by a watch or else by polling. Whatever goes wrong with that leads to
- * a new search, after a pause that grows until some server has been followed for a while.
+ * The winner is then followed, by a watch or else by polling. Whatever goes wrong with that leads
+ * to a new search, after a pause that grows until some server has been followed for a while.
  */
 #include "kube/discovery.h"
 #include "base/journal.h"
@@ -24,6 +24,8 @@
 #define LONGEST_PAUSE SECONDS(10)
 #define LONGEST_RETRY_AFTER MINUTES(2)
 #define POLL_INTERVAL SECONDS(10)
+/* After this long it looks whether a watch has been allowed since. */
+#define POLL_SPELL MINUTES(2)
 #define CHECK_INTERVAL SECONDS(2)
 /* A watch that ends sooner than this has not shown that it works. */
 #define PROVEN_AFTER SECONDS(2)
@@ -45,6 +47,7 @@ struct discovery {
     struct timer *check;
     struct list asking;     /* the queries of a search */
     struct query *followed; /* NULL during a search, and the pause before it */
+    msec_t followed_since;
     bool followed_was_well, pausing;
 
     struct endpoint servers[MAX_DISCOVERY_SERVERS];
@@ -137,8 +140,10 @@ static void pass_on(struct query *query)
     const struct server_list *list = &query->list;
 
     if (list->excess)
-        warning_raise(WARNING "/excess", "the cluster lists more than %d API servers; the rest are "
-                      "not used", MAX_BACKENDS);
+        warning_raise(WARNING "/excess",
+                      "the cluster lists more than %d API servers; the rest are "
+                      "not used",
+                      MAX_BACKENDS);
     else
         warning_clear(WARNING "/excess");
     if (list->count > 0)
@@ -174,7 +179,10 @@ static void on_followed_ended(struct query *query, int result)
     } else {
         discovery->setbacks = 0;
         pass_on(query);
-        timer_after(discovery->step, POLL_INTERVAL);
+        if (clock_now() - discovery->followed_since < POLL_SPELL)
+            timer_after(discovery->step, POLL_INTERVAL);
+        else
+            search_after(discovery, POLL_INTERVAL);
     }
 }
 
@@ -212,6 +220,7 @@ static void adopt(struct discovery *discovery, struct query *query)
     list_remove(&query->link);
     drop_queries(discovery);
     discovery->followed = query;
+    discovery->followed_since = clock_now();
     discovery->followed_was_well = !options->is_failing(options->context, &query->server);
     query->ended = on_followed_ended;
     error_set(&cause, 0, "%s answers with %s%s", ENDPOINT_TEXT(&query->server),

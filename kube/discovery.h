@@ -4,6 +4,8 @@
 #include "kube/access.h"
 #include "kube/endpoints.h"
 
+#include <jansson.h>
+
 enum { MAX_DISCOVERY_SERVERS = 3 * MAX_BACKENDS };
 
 struct discovery;

@@ -5,6 +5,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+bool endpoints_contain(const struct endpoint *list, size_t count, const struct endpoint *wanted)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (endpoint_equal(&list[i], wanted))
+            return true;
+    }
+    return false;
+}
+
 /* Empty where there is no such string. */
 static const char *text_at(const json_t *object, const char *key)
 {

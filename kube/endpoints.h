@@ -24,6 +24,8 @@ struct watch_event {
     int status;
 };
 
+bool endpoints_contain(const struct endpoint *list, size_t count, const struct endpoint *wanted);
+
 /* Reads an EndpointSlice or Endpoints object, or a list of them. */
 int server_list_parse(struct server_list *list, const char *text, size_t size, struct error *error);
 int watch_event_parse(struct watch_event *event, const char *text, size_t size,

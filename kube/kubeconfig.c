@@ -273,7 +273,8 @@ static int read_user(struct kubeconfig *config, const struct tree_node *user, co
         return result;
     if (!credentials->certificate_pem != !credentials->key_pem)
         return error_set(error, -EINVAL, "client-certificate and client-key go together");
-    if (!credentials->certificate_pem && !credentials->token && (tree_get(user, "exec") || tree_get(user, "auth-provider")))
+    if (!credentials->certificate_pem && !credentials->token &&
+        (tree_get(user, "exec") || tree_get(user, "auth-provider")))
         return error_set(error, -EINVAL,
                          "cplb runs no exec or auth-provider plugin; give the user a client "
                          "certificate or a token");

@@ -2,6 +2,7 @@
 #include "kube/load.h"
 #include "base/list.h"
 #include "base/random.h"
+#include "kube/endpoints.h"
 #include "kube/metrics.h"
 
 #include <errno.h>
@@ -103,8 +104,9 @@ static void read_metrics(void *context)
     request.on_done = on_done;
     gauge->bytes = 0;
     gauge->scan = (struct metrics_scan){0};
-    result = access->credentials ? http_get(&gauge->transfer, access->http, &request, &error)
-                                 : error_set(&error, -EACCES, "no kubeconfig to read /metrics with");
+    result = access->credentials
+                 ? http_get(&gauge->transfer, access->http, &request, &error)
+                 : error_set(&error, -EACCES, "no kubeconfig to read /metrics with");
     if (result < 0) {
         read_later(gauge);
         report(gauge, -1, error.message);

@@ -113,7 +113,8 @@ void transfer_judge(const struct http_transfer *transfer, CURLcode code, struct 
                  IP_TEXT(&transfer->request.address.ip), *transfer->server_name ? " or " : "",
                  transfer->server_name);
     else if (transfer->socket_error)
-        conclude(result, transfer->socket_error == EAFNOSUPPORT ? HTTP_UNREACHABLE : HTTP_LOCAL_ERROR,
+        conclude(result,
+                 transfer->socket_error == EAFNOSUPPORT ? HTTP_UNREACHABLE : HTTP_LOCAL_ERROR,
                  "no socket: %s", strerror(transfer->socket_error));
     else if (code == CURLE_OPERATION_TIMEDOUT)
         judge_timeout(transfer, result);

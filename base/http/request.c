@@ -17,8 +17,7 @@
 enum { KEEPALIVE_IDLE_SECONDS = 15, KEEPALIVE_INTERVAL_SECONDS = 5 };
 
 /* Options fail only for want of memory, and any failure fails the request. */
-#define SET(transfer, option, value)                                                               \
-    (curl_easy_setopt((transfer)->easy, option, value) == CURLE_OK)
+#define SET(transfer, option, value) (curl_easy_setopt((transfer)->easy, option, value) == CURLE_OK)
 
 static bool names_ip(X509 *certificate, const struct ip *ip)
 {

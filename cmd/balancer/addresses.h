@@ -1,0 +1,23 @@
+/* A list of endpoints as a plain value: in the order given, each once. */
+#pragma once
+
+#include "base/settings.h"
+
+#include <jansson.h>
+
+struct address_list {
+    struct endpoint items[3 * MAX_BACKENDS];
+    size_t count;
+};
+
+bool address_list_has(const struct address_list *list, const struct endpoint *address);
+/* Leaves out what is there already, and what does not fit. */
+void address_list_add(struct address_list *list, const struct endpoint *addresses, size_t count);
+void address_list_remove(struct address_list *list, const struct endpoint *address);
+/* Whether they hold the same addresses, in whatever order. */
+bool address_list_same(const struct address_list *a, const struct address_list *b);
+
+/* ["192.0.2.11:6443"]; NULL without memory. */
+json_t *address_list_to_json(const struct address_list *list);
+/* -EINVAL unless it is such an array; the list then holds what could be read. */
+int address_list_from_json(struct address_list *list, const json_t *array);
