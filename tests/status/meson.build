@@ -1,0 +1,1 @@
+unit_tests += ['status/report_test.c']

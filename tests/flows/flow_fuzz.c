@@ -1,0 +1,68 @@
+/* The input is a run of events: a byte that says which, a length, and a message. */
+#include "vrrp/flows/exchange.h"
+
+#include <assert.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static long forwards;
+
+static void on_send(UNUSED void *context, UNUSED const struct ip *peer, const uint8_t *message,
+                    size_t size)
+{
+    struct flow_header header;
+    int result = flow_read_header(&header, message, size);
+    assert(result == 0);
+}
+
+static void on_forward(UNUSED void *context, const struct flow *flow, const struct ip *via)
+{
+    assert(!via || via->family == flow->client.ip.family);
+    forwards += via ? 1 : -1;
+    assert(forwards >= 0);
+}
+
+static void on_forward_unknown(UNUSED void *context, int family, const struct ip *via)
+{
+    assert(!via || via->family == family);
+}
+
+static void on_wake(UNUSED void *context, const struct wake_call *calls, size_t count)
+{
+    uint8_t packet[WAKE_PACKET_MAX];
+    for (size_t i = 0; i < count; i++)
+        wake_packet_write(packet, &calls[i]);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    const struct flow_actions actions = {NULL, on_send, on_forward, on_forward_unknown,
+                                         NULL, on_wake};
+    const struct ip peers[] = {{AF_INET, {192, 0, 2, 11}}, {AF_INET, {192, 0, 2, 12}}};
+    struct flow_exchange *exchange;
+    msec_t now = 1;
+
+    forwards = 0;
+    if (flow_exchange_new(&exchange, &actions, 1, NULL, now) < 0)
+        return 0;
+    for (unsigned events = 0; size >= 2 && events < 16; events++) {
+        uint8_t event = data[0];
+        size_t length = MIN(data[1], size - 2);
+        const struct ip *peer = &peers[event & 1];
+        struct flow_situation situation = {
+            .holding = event & 2, .holder = peers[0], .peers = peers, .peer_count = event >> 2 & 1};
+
+        flow_exchange_update(exchange, &situation, now);
+        flow_exchange_receive(exchange, peer, data + 2, length, now);
+        if (event & 8)
+            flow_exchange_inherit(exchange, peer, now);
+        if (event & 16)
+            flow_exchange_peer_gone(exchange, peer, now);
+        now += (msec_t)1 << 2 * (event >> 5);
+        flow_exchange_run(exchange, now);
+        data += 2 + length;
+        size -= 2 + length;
+    }
+    flow_exchange_free(exchange);
+    return 0;
+}

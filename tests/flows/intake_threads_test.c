@@ -1,0 +1,72 @@
+#include "cmd/flows/intake.h"
+#include "tests/suite.h"
+
+#include <pthread.h>
+
+enum { THREADS = 3, NOTES = 20000 };
+
+static uv_loop_t loop;
+static struct intake *intake;
+static unsigned taken[THREADS], total;
+
+static void *produce(void *context)
+{
+    struct flow flow = {.service.port = (unsigned *)context - taken};
+    for (; flow.client.port < NOTES; flow.client.port++)
+        intake_add(intake, &flow, true);
+    return NULL;
+}
+
+static void consume(UNUSED void *context)
+{
+    struct intake_batch batch = intake_take(intake);
+
+    for (size_t i = 0; i < batch.count; i++, total++)
+        if (batch.notes[i].flow.client.port != taken[batch.notes[i].flow.service.port]++)
+            ck_abort_msg("a note is missing or out of order");
+}
+
+static void set_up(void)
+{
+    ck_assert_int_eq(uv_loop_init(&loop), 0);
+    ck_assert_int_eq(intake_new(&intake, &loop, consume, NULL), 0);
+}
+
+static void tear_down(void)
+{
+    intake_free(intake);
+    loop_finish(&loop);
+}
+
+START_TEST(every_note_arrives_in_order)
+{
+    pthread_t threads[THREADS];
+
+    for (size_t i = 0; i < THREADS; i++)
+        ck_assert_int_eq(pthread_create(&threads[i], NULL, produce, &taken[i]), 0);
+    while (total < THREADS * NOTES)
+        uv_run(&loop, UV_RUN_ONCE);
+    for (size_t i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+}
+
+START_TEST(a_full_intake_still_takes_closes)
+{
+    struct flow flow = {0};
+
+    for (unsigned i = 0; i < 200000; i++)
+        intake_add(intake, &flow, true);
+    intake_add(intake, &flow, false);
+
+    struct intake_batch batch = intake_take(intake);
+    ck_assert_uint_gt(batch.missed, 0);
+    ck_assert_uint_eq(batch.count + batch.missed, 200001);
+    ck_assert(!batch.notes[batch.count - 1].open);
+}
+
+void add_tests(TCase *tests)
+{
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_test(tests, every_note_arrives_in_order);
+    tcase_add_test(tests, a_full_intake_still_takes_closes);
+}

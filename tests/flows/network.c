@@ -1,0 +1,235 @@
+#include "tests/flows/network.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { FIRST_PORT = 20000, FIRST_HOST = 11 };
+
+struct packet {
+    struct list link;
+    msec_t arrival;
+    int from, to;
+    size_t size;
+    uint8_t bytes[FLOW_MAX_MESSAGE];
+};
+
+static struct ip host_address(uint8_t host, int family)
+{
+    uint8_t ipv4[] = {192, 0, 2, host}, ipv6[16] = {0x20, 0x01, 0x0d, 0xb8, [15] = host};
+    return ip_from_bytes(family, family == AF_INET ? ipv4 : ipv6);
+}
+
+struct ip node_address(int node, int family)
+{
+    return host_address(FIRST_HOST + node, family);
+}
+
+static int node_at(const struct ip *address)
+{
+    return address->bytes[ip_size(address) - 1] - FIRST_HOST;
+}
+
+struct flow numbered_flow(unsigned number)
+{
+    int family = number % 2 ? AF_INET6 : AF_INET;
+    return (struct flow){
+        .client = {host_address(50, family), FIRST_PORT + number},
+        .service = {host_address(100, family), number % 7 ? 6443 : 8132},
+    };
+}
+
+static unsigned number_of(const struct flow *flow)
+{
+    unsigned number = flow->client.port - FIRST_PORT;
+    struct flow expected = numbered_flow(number);
+    assert(number < FLOW_NUMBERS && flow_equal(flow, &expected));
+    return number;
+}
+
+static void on_send(void *context, const struct ip *peer, const uint8_t *message, size_t size)
+{
+    struct node *node = context;
+    struct network *network = node->network;
+
+    assert(size <= FLOW_MAX_MESSAGE);
+    network->messages++;
+    network->bytes += size;
+    if (rng_fraction(&network->rng) < network->loss)
+        return;
+    do {
+        struct packet *packet = malloc(sizeof(*packet));
+        assert(packet);
+        packet->arrival = network->now + (msec_t)rng_below(&network->rng, network->most_delay + 1);
+        packet->from = node->number;
+        packet->to = node_at(peer);
+        packet->size = size;
+        memcpy(packet->bytes, message, size);
+        list_append(&network->packets, &packet->link);
+    } while (rng_fraction(&network->rng) < network->duplication);
+}
+
+static void on_forward(void *context, const struct flow *flow, const struct ip *via)
+{
+    assert(!via || via->family == flow->client.ip.family);
+    ((struct node *)context)->via[number_of(flow)] = via ? node_at(via) + 1 : 0;
+}
+
+static void on_forward_unknown(void *context, int family, const struct ip *via)
+{
+    ((struct node *)context)->unknown_via[family == AF_INET6] = via ? node_at(via) + 1 : 0;
+}
+
+static void on_reset(void *context, const struct flow *flow)
+{
+    ((struct node *)context)->reset[number_of(flow)] = true;
+}
+
+static void on_wake(void *context, const struct wake_call *calls, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        ((struct node *)context)->calls[number_of(&calls[i].flow)]++;
+}
+
+static void start(struct network *network, int number, const json_t *saved)
+{
+    struct node *node = &network->nodes[number];
+    struct flow_actions actions = {node,     on_send, on_forward, on_forward_unknown,
+                                   on_reset, on_wake};
+
+    memset(node, 0, sizeof(*node));
+    node->network = network;
+    node->number = number;
+    int result =
+        flow_exchange_new(&node->exchange, &actions, rng_next(&network->rng), saved, network->now);
+    assert(result == 0);
+}
+
+void network_elect(struct network *network, int holder)
+{
+    network->holder = holder;
+    for (int i = 0; i < NODES; i++) {
+        struct ip peers[NODES];
+        struct flow_situation situation = {
+            .gateways = {node_address(i, AF_INET), node_address(i, AF_INET6)},
+            .holding = i == holder,
+            .holder = holder == NOBODY ? (struct ip){0} : node_address(holder, AF_INET),
+            .peers = peers,
+        };
+        for (int k = 0; k < NODES; k++)
+            if (k != i && network->nodes[k].exchange)
+                peers[situation.peer_count++] = node_address(k, AF_INET);
+        if (network->nodes[i].exchange)
+            flow_exchange_update(network->nodes[i].exchange, &situation, network->now);
+        network->nodes[i].deadline = network->now;
+    }
+}
+
+void network_hand_over(struct network *network, int to)
+{
+    struct ip previous = node_address(network->holder, AF_INET);
+    flow_exchange_inherit(network->nodes[to].exchange, &previous, network->now);
+    network_elect(network, to);
+}
+
+void network_crash(struct network *network, int node)
+{
+    flow_exchange_free(network->nodes[node].exchange);
+    network->nodes[node].exchange = NULL;
+    /* The channel lets nothing of an ended session through. */
+    list_for_each (link, &network->packets) {
+        struct packet *packet = CONTAINER_OF(link, struct packet, link);
+        if (packet->from == node) {
+            list_remove(link);
+            free(packet);
+        }
+    }
+}
+
+void network_declare_gone(struct network *network, int node)
+{
+    struct ip address = node_address(node, AF_INET);
+    for (int i = 0; i < NODES; i++)
+        if (network->nodes[i].exchange)
+            flow_exchange_peer_gone(network->nodes[i].exchange, &address, network->now);
+    network_elect(network, network->holder);
+}
+
+void network_boot(struct network *network, int node)
+{
+    start(network, node, NULL);
+    network_elect(network, network->holder);
+}
+
+void network_upgrade(struct network *network, int node)
+{
+    json_t *saved = flow_exchange_save(network->nodes[node].exchange);
+    assert(saved);
+    flow_exchange_free(network->nodes[node].exchange);
+    network->now++;
+    start(network, node, saved);
+    json_decref(saved);
+    network_elect(network, network->holder);
+}
+
+void network_note(struct network *network, int node, unsigned number, bool open)
+{
+    struct flow flow = numbered_flow(number);
+    flow_exchange_note(network->nodes[node].exchange, &flow, open);
+    network->nodes[node].deadline = network->now;
+}
+
+struct flow_counts network_counts(const struct network *network, int node)
+{
+    struct flow_counts counts = {0};
+    flow_exchange_count(network->nodes[node].exchange, &counts);
+    return counts;
+}
+
+static void deliver(struct network *network)
+{
+    list_for_each (link, &network->packets) {
+        struct packet *packet = CONTAINER_OF(link, struct packet, link);
+        struct node *node = &network->nodes[packet->to];
+        struct ip from = node_address(packet->from, AF_INET);
+
+        if (packet->arrival > network->now)
+            continue;
+        if (node->exchange)
+            flow_exchange_receive(node->exchange, &from, packet->bytes, packet->size, network->now);
+        node->deadline = network->now;
+        list_remove(link);
+        free(packet);
+    }
+}
+
+void network_run(struct network *network, msec_t duration)
+{
+    for (msec_t end = network->now + duration; network->now < end; network->now++) {
+        deliver(network);
+        for (struct node *node = network->nodes; node < network->nodes + NODES; node++)
+            if (node->exchange && node->deadline <= network->now)
+                node->deadline = flow_exchange_run(node->exchange, network->now);
+    }
+}
+
+struct network *network_new(uint64_t seed)
+{
+    struct network *network = calloc(1, sizeof(*network));
+    assert(network);
+    network->rng.state = seed;
+    network->now = 1000;
+    list_init(&network->packets);
+    for (int i = 0; i < NODES; i++)
+        start(network, i, NULL);
+    network_elect(network, 0);
+    network_run(network, 5);
+    return network;
+}
+
+void network_free(struct network *network)
+{
+    for (int i = 0; i < NODES; i++)
+        network_crash(network, i);
+    free(network);
+}
