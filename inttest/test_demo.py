@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from inttest.harness import ROOT
 
 
@@ -21,3 +23,11 @@ def test_demo_shows_balance_and_recovery(tmp_path):
     for event in ("loses power", "backup -> master", "a new connection works",
                   "the silent connection is reset"):
         assert re.search(rf"\d+ ms .*{event}", output), output
+
+
+@pytest.mark.kubernetes
+@pytest.mark.timeout(600)
+def test_kubernetes_demo_sees_no_failed_call(tmp_path):
+    output = demo(tmp_path, "--kubernetes")
+    assert re.findall(r"kubectl: \d+ calls so far, (\d+) failed", output) == ["0"] * 5
+    assert re.search(r"192\.0\.2\.14:6443.* -> up", output), output

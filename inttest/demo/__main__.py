@@ -5,15 +5,17 @@ import sys
 
 from inttest.harness import Lab
 
-from . import power_cut
+from . import kubernetes, power_cut
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev demo")
-    parser.parse_args()
+    parser.add_argument("--kubernetes", action="store_true",
+                        help="restart real API servers under kubectl, instead of cutting power")
+    story = kubernetes if parser.parse_args().kubernetes else power_cut
     try:
         with Lab() as lab:
-            power_cut.show(lab)
+            story.show(lab)
     except (AssertionError, OSError) as error:
         print(f"The demo failed: {error}", file=sys.stderr)
         return 1
