@@ -1,0 +1,17 @@
+sources += files(
+  'admission.c',
+  'capacity.c',
+  'connection.c',
+  'crew.c',
+  'cull.c',
+  'dial.c',
+  'entrance.c',
+  'handshake.c',
+  'pipes.c',
+  'poller.c',
+  'proxy.c',
+  'snapshot.c',
+  'sockets.c',
+  'stream.c',
+  'worker.c',
+)

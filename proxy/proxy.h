@@ -59,18 +59,14 @@ struct pool *proxy_pool(struct proxy *proxy);
 /* What probes verify and present from now on; NULL for nothing. It is copied. */
 int proxy_set_credentials(struct proxy *proxy, const struct credentials *credentials);
 
-/*
- * Dials and probes of these backends, on any of their ports, go through the tunnel from now on, and
- * all others directly. Call it before the routes that need it are set. It is all copied.
- */
-void proxy_set_tunnel(struct proxy *proxy, const struct tunnel *tunnel,
-                      const struct endpoint *backends, size_t count);
+/* The forward proxy for dials and probes from now on; NULL for none. It is copied. */
+void proxy_set_tunnel(struct proxy *proxy, const struct tunnel *tunnel);
 
 /* Resets that connection, if it is here. */
 void proxy_reset_flow(struct proxy *proxy, const struct flow *flow);
 /*
- * Lets busy connections finish within `grace`, resets the rest spread over it, and calls `done`
- * from a later turn of the loop, as soon as none is left. `done` may free the proxy.
+ * Closes the listener, lets busy connections finish within `grace`, resets the rest spread over it,
+ * and calls `done` from a later turn of the loop once none is left. `done` may free the proxy.
  */
 void proxy_wind_down(struct proxy *proxy, msec_t grace, task_fn done, void *context);
 

@@ -1,0 +1,217 @@
+#include "proxy/connection.h"
+
+#include "base/log.h"
+#include "proxy/dial.h"
+#include "proxy/sockets.h"
+#include "proxy/worker.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct connection *connection_new(void)
+{
+    struct connection *connection = malloc(sizeof(*connection));
+    if (!connection)
+        return NULL;
+    struct side *client = &connection->client, *server = &connection->server;
+    *connection = (struct connection){
+        .client = {.fd = -1, .role = SIDE_CLIENT},
+        .server = {.fd = -1, .role = SIDE_SERVER},
+        .upstream = {.from = client, .to = server, .hello = &connection->hello},
+        .downstream = {.from = server, .to = client},
+    };
+    list_init(&connection->queue);
+    list_init(&connection->link);
+    return connection;
+}
+
+static void report_flow(struct worker *worker, const struct connection *connection, bool open)
+{
+    const struct proxy_events *events = &worker->shared->events;
+    if (connection->to_virtual_ip && events->flow_changed)
+        events->flow_changed(events->context, &connection->flow, open);
+}
+
+static void leave_worker(struct worker *worker, struct connection *connection)
+{
+    dial_cancel(worker, connection);
+    list_remove(&connection->queue);
+    list_remove(&connection->link);
+    worker->seat.connections--;
+}
+
+static void close_connection(struct worker *worker, struct connection *connection)
+{
+    /* The books come first, so that a client that sees the end finds its place free. */
+    leave_worker(worker, connection);
+    if (connection->backend)
+        pool_release(worker->shared->pool, connection->backend, connection->extra_port);
+    capacity_release(&worker->shared->capacity, CLAIM_CONNECTION);
+    report_flow(worker, connection, false);
+
+    poller_close(&worker->poller, &connection->client);
+    poller_close(&worker->poller, &connection->server);
+    stream_discard(&connection->upstream, &worker->conveyor);
+    stream_discard(&connection->downstream, &worker->conveyor);
+    free(connection);
+}
+
+void connection_reset(struct worker *worker, struct connection *connection)
+{
+    socket_reset_on_close(connection->client.fd);
+    if (connection->server.fd >= 0)
+        socket_reset_on_close(connection->server.fd);
+    close_connection(worker, connection);
+}
+
+void connection_attach(struct worker *worker, struct connection *connection)
+{
+    list_append(&worker->connections, &connection->link);
+    worker->seat.connections++;
+
+    int result = poller_add(&worker->poller, &connection->client);
+    if (result == 0 && connection->backend)
+        result = poller_add(&worker->poller, &connection->server);
+    if (result < 0) {
+        log_warning("cannot watch the connection of %s: %s",
+                    ENDPOINT_TEXT(&connection->flow.client), strerror(-result));
+        worker->counters.failed++;
+        connection_reset(worker, connection);
+        return;
+    }
+    connection_keep_alive(connection);
+    list_append(connection->backend ? &worker->backlog : &worker->arrivals, &connection->queue);
+}
+
+void connection_detach(struct worker *worker, struct connection *connection)
+{
+    leave_worker(worker, connection);
+    poller_remove(&worker->poller, &connection->client);
+    poller_remove(&worker->poller, &connection->server);
+}
+
+void connection_open(struct worker *worker, struct connection *connection)
+{
+    report_flow(worker, connection, true);
+    connection_attach(worker, connection);
+}
+
+void connection_keep_alive(struct connection *connection)
+{
+    if (connection->backend && !connection->kept_alive)
+        socket_keep_alive(connection->server.fd);
+    connection->kept_alive = connection->backend != NULL;
+}
+
+msec_t connection_quiet_for(const struct connection *connection, msec_t now)
+{
+    if (stream_holds_bytes(&connection->upstream) || stream_holds_bytes(&connection->downstream))
+        return 0;
+    return MAX(now - connection->active_at, 0);
+}
+
+static size_t step(struct worker *worker, struct connection *connection, struct stream *stream,
+                   bool with_bulk)
+{
+    if (!stream_has_work(stream) || (stream->bulk && !with_bulk))
+        return 0;
+    uint64_t before = stream->delivered;
+    stream_step(stream, &worker->conveyor);
+    if (stream->delivered > before) {
+        connection->active_at = worker->now;
+        connection->client_spoke_last = stream == &connection->upstream;
+    }
+    return stream->delivered - before;
+}
+
+/* What a side sent before it failed is passed on first, as far as the other takes it at once. */
+static bool is_broken(const struct stream *stream)
+{
+    return stream->from->failed && !stream_has_work(stream);
+}
+
+static void pass_on_end(struct stream *stream)
+{
+    if (stream_is_spent(stream) && !stream->finished && !stream->from->failed)
+        stream_finish(stream);
+}
+
+/* Closes the connection if it is over, and otherwise sees that it is woken when it can go on. */
+static void settle(struct worker *worker, struct connection *connection)
+{
+    struct stream *up = &connection->upstream, *down = &connection->downstream;
+    if (stream_is_spent(up) && stream_is_spent(down) && !up->from->failed && !down->from->failed) {
+        close_connection(worker, connection);
+        return;
+    }
+    pass_on_end(up);
+    pass_on_end(down);
+    if (is_broken(up) || is_broken(down) || poller_watch_output(&worker->poller, up->to) < 0 ||
+        poller_watch_output(&worker->poller, down->to) < 0) {
+        connection_reset(worker, connection);
+        return;
+    }
+    if ((stream_has_work(up) || stream_has_work(down)) && list_is_empty(&connection->queue))
+        list_append(&worker->backlog, &connection->queue);
+}
+
+static size_t relay(struct worker *worker, struct connection *connection, bool with_bulk)
+{
+    size_t up = step(worker, connection, &connection->upstream, with_bulk);
+    size_t down = step(worker, connection, &connection->downstream, with_bulk);
+    worker->counters.bytes_from_clients += up;
+    worker->counters.bytes_to_clients += down;
+    settle(worker, connection);
+    return up + down;
+}
+
+size_t connection_take_turn(struct worker *worker, struct connection *connection)
+{
+    return relay(worker, connection, true);
+}
+
+void connection_dialled(struct worker *worker, struct connection *connection, int result)
+{
+    if (result == -EINPROGRESS)
+        return;
+    if (result < 0) {
+        log_warning("no backend took the connection of %s: %s",
+                    ENDPOINT_TEXT(&connection->flow.client), strerror(-result));
+        worker->counters.failed++;
+        connection_reset(worker, connection);
+        return;
+    }
+    /* The dial may have sent the first bytes. */
+    worker->counters.bytes_from_clients += connection->upstream.delivered;
+    connection->client_spoke_last = connection->upstream.delivered > 0;
+    if (!worker_is_rushed(worker, connection))
+        connection_keep_alive(connection);
+    relay(worker, connection, false);
+}
+
+void connection_begin(struct worker *worker, struct connection *connection)
+{
+    stream_read_ahead(&connection->upstream, &worker->conveyor);
+    bool gave_up = connection->client.failed && !connection->upstream.parcel;
+    if (gave_up || connection->server.failed)
+        connection_reset(worker, connection);
+    else
+        connection_dialled(worker, connection, dial_start(worker, connection));
+}
+
+void connection_handle(struct worker *worker, struct side *side)
+{
+    if (side->role == SIDE_ATTEMPT) {
+        struct connection *connection = dial_connection_of(side);
+        connection_dialled(worker, connection, dial_handle(worker, side));
+        return;
+    }
+    struct connection *connection = side->role == SIDE_CLIENT
+                                        ? CONTAINER_OF(side, struct connection, client)
+                                        : CONTAINER_OF(side, struct connection, server);
+    if (connection->backend)
+        relay(worker, connection, false);
+    else if (connection->dial && side->failed)
+        connection_reset(worker, connection);
+}

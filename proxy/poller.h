@@ -1,0 +1,55 @@
+/*
+ * A worker's sockets, in an edge-triggered epoll of its own that its libuv loop watches.
+ *
+ * A socket is registered once and leaves by being closed. A child between fork and exec can keep a
+ * closed socket registered for a while, so an event names a descriptor and a serial number, never
+ * a pointer, and a stale one finds nothing.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/epoll.h>
+
+enum side_role { SIDE_CLIENT, SIDE_SERVER, SIDE_ATTEMPT };
+
+/* A socket and what is known of it. Events set the flags, and whoever finds one stale clears it. */
+struct side {
+    int fd;
+    uint32_t serial; /* 0 until it is registered */
+    uint8_t role;    /* enum side_role */
+    bool readable, writable;
+    bool hung_up; /* its FIN is queued, behind whatever is left to read */
+    bool failed;
+    bool urgent; /* it has sent urgent data, at which reads stop short */
+    bool output_watched;
+    bool nagle; /* TCP_NODELAY is yet to be set */
+};
+
+struct poller {
+    int fd;
+    uint32_t last_serial;
+    struct side **sides; /* by descriptor */
+    size_t capacity;
+};
+
+/* The event data of a listener, which no side can have. */
+enum { POLLER_LISTENER = 0 };
+
+int poller_init(struct poller *poller);
+void poller_deinit(struct poller *poller);
+
+/* Room to write is watched for only from the first time that the side is not `writable`. */
+int poller_add(struct poller *poller, struct side *side);
+int poller_watch_output(struct poller *poller, struct side *side);
+/* Says that a side has been copied to this place. */
+void poller_relocate(struct poller *poller, struct side *side);
+/* Leaves the socket open. */
+void poller_remove(struct poller *poller, struct side *side);
+void poller_close(struct poller *poller, struct side *side);
+
+/* Notes the event in its side and returns that, or NULL if the side has gone. */
+struct side *poller_deliver(struct poller *poller, const struct epoll_event *event);
+/* Asks the kernel about one side now, without waiting for its turn among the events. */
+void side_refresh(struct side *side);

@@ -1,0 +1,364 @@
+#include "proxy/proxy.h"
+
+#include "base/random.h"
+#include "proxy/admission.h"
+#include "proxy/cull.h"
+#include "proxy/policy/monitor.h"
+#include "proxy/snapshot.h"
+#include "proxy/sockets.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SAVED_VERSION = 1, DEFAULT_MAX_WORKERS = 4 };
+
+struct proxy {
+    struct crew crew;
+    struct worker_settings settings; /* it owns the listener and the VIPs */
+    struct endpoint listen;          /* the address that was asked for, and the port in use */
+    size_t seated;                   /* the workers that have joined the listener */
+    enum algorithm algorithm;
+    struct monitor *monitor;
+
+    struct timer *stop_timer;
+    struct wind_down wind_down;
+    task_fn stopped; /* NULL unless it is winding down */
+    void *stopped_context;
+};
+
+static size_t worker_count(const struct balance_settings *settings)
+{
+    if (settings->workers > 0)
+        return MIN(settings->workers, MAX_WORKERS);
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof(cores), &cores) < 0)
+        return DEFAULT_MAX_WORKERS;
+    int count = CPU_COUNT(&cores);
+    return MIN(count, DEFAULT_MAX_WORKERS);
+}
+
+static int set_routes(struct proxy *proxy, const struct worker_settings *settings,
+                      const struct endpoint *routes, size_t count, struct error *error)
+{
+    struct own_addresses own = {
+        .listen = settings->listen,
+        .virtual_ips = settings->virtual_ips,
+        .virtual_ip_count = settings->virtual_ip_count,
+    };
+    return pool_set_routes(proxy->crew.shared.pool, routes, count, &own, clock_now(), error);
+}
+
+int proxy_set_routes(struct proxy *proxy, const struct endpoint *routes, size_t count,
+                     struct error *error)
+{
+    return set_routes(proxy, &proxy->settings, routes, count, error);
+}
+
+static bool same_virtual_ips(const struct worker_settings *a, const struct worker_settings *b)
+{
+    return a->virtual_ip_count == b->virtual_ip_count &&
+           (a->virtual_ip_count == 0 ||
+            memcmp(a->virtual_ips, b->virtual_ips, a->virtual_ip_count * sizeof(struct ip)) == 0);
+}
+
+/* A new port or VIP can turn a route into a loop. */
+static int change_own_addresses(struct proxy *proxy, const struct worker_settings *next,
+                                struct error *error)
+{
+    const struct worker_settings *old = &proxy->settings;
+    if (endpoint_equal(&old->listen, &next->listen) && same_virtual_ips(old, next))
+        return 0;
+    if (monitor_set_virtual_ips(proxy->monitor, next->virtual_ips, next->virtual_ip_count) < 0)
+        return error_no_memory(error);
+
+    struct route_set set;
+    pool_get_routes(proxy->crew.shared.pool, &set);
+    int result = set.count > 0 ? set_routes(proxy, next, set.routes, set.count, error) : 0;
+    if (result < 0)
+        monitor_set_virtual_ips(proxy->monitor, old->virtual_ips, old->virtual_ip_count);
+    return result;
+}
+
+static void drain_entrance(struct worker *worker, void *entrance)
+{
+    admission_drain(worker, entrance);
+}
+
+/* No worker may know of it any more. Clients that it has queued are served, not reset. */
+static void retire_entrance(struct proxy *proxy, struct entrance *entrance)
+{
+    if (entrance && proxy->crew.running)
+        worker_call(proxy->crew.workers[0], drain_entrance, entrance);
+    entrance_free(entrance);
+}
+
+/* All that can fail in a change of settings. The running workers notice none of it. */
+static int prepare(struct proxy *proxy, const struct proxy_settings *settings,
+                   struct worker_settings *next, struct error *error)
+{
+    next->extra_port_count = settings->balance.extra_port_count;
+    memcpy(next->extra_ports, settings->balance.extra_ports, sizeof(next->extra_ports));
+    next->virtual_ip_count = settings->virtual_ip_count;
+    next->virtual_ips = calloc(settings->virtual_ip_count + 1, sizeof(struct ip));
+    if (!next->virtual_ips)
+        return error_no_memory(error);
+    for (size_t i = 0; i < settings->virtual_ip_count; i++)
+        next->virtual_ips[i] = settings->virtual_ips[i];
+
+    int result = 0;
+    size_t seated = proxy->seated, count = worker_count(&settings->balance);
+    bool stays = next->entrance && ip_equal(&settings->listen.ip, &proxy->listen.ip) &&
+                 (settings->listen.port == 0 || settings->listen.port == proxy->listen.port);
+    if (!stays) {
+        result = entrance_open(&next->entrance, &settings->listen, next->entrance, error);
+        seated = 0;
+    }
+    if (result < 0)
+        return result;
+    next->listen = socket_local_address(entrance_fd(next->entrance));
+
+    result = crew_grow(&proxy->crew, count, error);
+    for (size_t i = seated; i < count && result == 0; i++)
+        result = entrance_join(next->entrance, &proxy->crew.workers[i]->seat, error);
+    return result < 0 ? result : change_own_addresses(proxy, next, error);
+}
+
+static void dismiss_workers(struct proxy *proxy, size_t keep)
+{
+    for (size_t i = keep; i < proxy->crew.count && proxy->settings.entrance; i++)
+        entrance_leave(proxy->settings.entrance, &proxy->crew.workers[i]->seat);
+    crew_shrink(&proxy->crew, keep);
+    proxy->seated = keep;
+}
+
+int proxy_configure(struct proxy *proxy, const struct proxy_settings *settings, struct error *error)
+{
+    if (proxy->stopped)
+        return error_set(error, -ESHUTDOWN, "the proxy is stopping");
+
+    struct worker_settings old = proxy->settings, next = old;
+    int result = prepare(proxy, settings, &next, error);
+    if (result < 0) {
+        if (next.entrance != old.entrance)
+            entrance_free(next.entrance);
+        free(next.virtual_ips);
+        dismiss_workers(proxy, proxy->seated);
+        return result;
+    }
+
+    struct crew *crew = &proxy->crew;
+    size_t count = worker_count(&settings->balance);
+    proxy->settings = next;
+    proxy->listen = (struct endpoint){.ip = settings->listen.ip, .port = next.listen.port};
+    proxy->algorithm = settings->balance.algorithm;
+    pool_configure(crew->shared.pool, &settings->balance, clock_now());
+    capacity_configure(&crew->shared.capacity, settings->balance.max_connections, count);
+    crew_configure(crew, &next);
+    if (next.entrance != old.entrance)
+        retire_entrance(proxy, old.entrance);
+    free(old.virtual_ips);
+    dismiss_workers(proxy, count);
+    crew_set_running(crew, crew->running);
+    return 0;
+}
+
+/* While the workers are paused their connections are saved, and must stay as they are. */
+static size_t on_cut(void *context, const struct cut *cut)
+{
+    struct proxy *proxy = context;
+    return proxy->crew.running ? cull_for_pool(&proxy->crew, cut) : 0;
+}
+
+static void on_ability_changed(void *context, bool can_serve, const char *cause)
+{
+    const struct proxy_events *events = &((struct proxy *)context)->crew.shared.events;
+    if (events->ability_changed)
+        events->ability_changed(events->context, can_serve, cause);
+}
+
+static void on_stop_timer(void *context)
+{
+    struct proxy *proxy = context;
+    msec_t next = wind_down_advance(&proxy->wind_down, &proxy->crew, clock_now());
+    if (next == NEVER)
+        proxy->stopped(proxy->stopped_context);
+    else
+        timer_at(proxy->stop_timer, next);
+}
+
+static int restore(struct proxy *proxy, const json_t *saved, struct error *error)
+{
+    json_int_t version = json_integer_value(json_object_get(saved, "version"));
+    const char *listen = json_string_value(json_object_get(saved, "listen"));
+    if (version != SAVED_VERSION || !listen)
+        return error_set(error, -EPROTO, "cannot read the proxy's saved state of version %lld",
+                         version);
+    snapshot_restore_counters(&proxy->crew, json_object_get(saved, "counters"));
+    int result = pool_restore(proxy->crew.shared.pool, json_object_get(saved, "pool"), clock_now());
+    if (result < 0)
+        return error_system(error, result, "cannot restore the backends");
+
+    /* If this fails, the listener counts as one on another address, and is replaced. */
+    endpoint_parse(&proxy->listen, listen, 0, NULL);
+    int fd = handoff_take(json_object_get(saved, "listener"));
+    if (fd < 0)
+        return error_system(error, fd, "cannot take over the listener");
+    return entrance_adopt(&proxy->settings.entrance, fd, error);
+}
+
+static int start(struct proxy *proxy, uv_loop_t *loop, const struct proxy_settings *settings,
+                 const json_t *saved, struct error *error)
+{
+    struct rng rng = rng_from_system();
+    struct pool **pool = &proxy->crew.shared.pool;
+    if (pool_new(pool, &settings->balance, rng_next(&rng)) < 0 ||
+        timer_new(&proxy->stop_timer, loop, on_stop_timer, proxy) < 0)
+        return error_no_memory(error);
+    int result = saved ? restore(proxy, saved, error) : 0;
+    if (result < 0)
+        return result;
+
+    struct monitor_events events = {
+        .context = proxy,
+        .cut = on_cut,
+        .ability_changed = on_ability_changed,
+    };
+    result = monitor_start(&proxy->monitor, loop, *pool, &events, error);
+    return result < 0 ? result : proxy_configure(proxy, settings, error);
+}
+
+int proxy_new(struct proxy **made, uv_loop_t *loop, const struct proxy_settings *settings,
+              const struct proxy_events *events, const json_t *saved, struct error *error)
+{
+    struct proxy *proxy = calloc(1, sizeof(*proxy));
+    if (!proxy)
+        return error_no_memory(error);
+    proxy->crew.shared.events = *events;
+    capacity_init(&proxy->crew.shared.capacity);
+
+    int result = start(proxy, loop, settings, saved, error);
+    if (result < 0) {
+        proxy_free(proxy);
+        return result;
+    }
+    *made = proxy;
+    return 0;
+}
+
+void proxy_serve(struct proxy *proxy, const json_t *saved)
+{
+    snapshot_restore_connections(&proxy->crew, json_object_get(saved, "connections"));
+    crew_set_running(&proxy->crew, true);
+}
+
+void proxy_free(struct proxy *proxy)
+{
+    if (!proxy)
+        return;
+    monitor_free(proxy->monitor);
+    timer_free(proxy->stop_timer);
+    dismiss_workers(proxy, 0);
+    entrance_free(proxy->settings.entrance);
+    free(proxy->settings.virtual_ips);
+    pool_free(proxy->crew.shared.pool);
+    capacity_deinit(&proxy->crew.shared.capacity);
+    free(proxy);
+}
+
+struct endpoint proxy_address(const struct proxy *proxy)
+{
+    return proxy->listen;
+}
+
+struct pool *proxy_pool(struct proxy *proxy)
+{
+    return proxy->crew.shared.pool;
+}
+
+int proxy_set_credentials(struct proxy *proxy, const struct credentials *credentials)
+{
+    return monitor_set_credentials(proxy->monitor, credentials);
+}
+
+void proxy_set_tunnel(struct proxy *proxy, const struct tunnel *tunnel)
+{
+    proxy->settings.tunnel = tunnel ? *tunnel : (struct tunnel){.type = TUNNEL_NONE};
+    crew_configure(&proxy->crew, &proxy->settings);
+    monitor_set_tunnel(proxy->monitor, tunnel);
+}
+
+void proxy_reset_flow(struct proxy *proxy, const struct flow *flow)
+{
+    if (proxy->crew.running)
+        cull_flow(&proxy->crew, flow);
+}
+
+void proxy_wind_down(struct proxy *proxy, msec_t grace, task_fn done, void *context)
+{
+    struct entrance *entrance = proxy->settings.entrance;
+    proxy->settings.entrance = NULL;
+    crew_configure(&proxy->crew, &proxy->settings);
+    retire_entrance(proxy, entrance);
+
+    proxy->stopped = done;
+    proxy->stopped_context = context;
+    proxy->wind_down = wind_down_begin(grace, clock_now());
+    timer_after(proxy->stop_timer, 0);
+}
+
+int proxy_describe(struct proxy *proxy, json_t *status)
+{
+    static const char *const algorithms[] = {
+        [ALGORITHM_ROUND_ROBIN] = "roundRobin",
+        [ALGORITHM_LEAST_CONNECTIONS] = "leastConnections",
+        [ALGORITHM_FAILOVER] = "failover",
+    };
+    struct crew *crew = &proxy->crew;
+    struct capacity *capacity = &crew->shared.capacity;
+    capacity_refresh(capacity);
+    // clang-format off
+    json_t *description = json_pack("{ss ss sI sI sI sI}",
+        "listen", ENDPOINT_TEXT(&proxy->listen),
+        "algorithm", algorithms[proxy->algorithm],
+        "workers", (json_int_t)crew->count,
+        "connections", (json_int_t)crew_connection_count(crew),
+        "maxConnections", (json_int_t)capacity->max_connections,
+        "pipes", (json_int_t)capacity->used[CLAIM_PIPE]);
+    // clang-format on
+    if (json_object_set_new(status, "proxy", description) < 0 ||
+        json_object_update_new(description, snapshot_counters(crew)) < 0)
+        return -ENOMEM;
+    return pool_describe(crew->shared.pool, status, clock_now());
+}
+
+json_t *proxy_describe_connections(struct proxy *proxy)
+{
+    return snapshot_describe_connections(&proxy->crew);
+}
+
+json_t *proxy_save(struct proxy *proxy, struct handoff *handoff)
+{
+    struct crew *crew = &proxy->crew;
+    if (proxy->stopped)
+        return NULL;
+    crew_set_running(crew, false);
+    // clang-format off
+    json_t *saved = json_pack("{si ss so so so so}",
+        "version", SAVED_VERSION,
+        "listen", ENDPOINT_TEXT(&proxy->listen),
+        "listener", handoff_keep(handoff, entrance_fd(proxy->settings.entrance)),
+        "counters", snapshot_counters(crew),
+        "pool", pool_save(crew->shared.pool, clock_now()),
+        "connections", snapshot_save_connections(crew, handoff));
+    // clang-format on
+    if (!saved)
+        proxy_resume(proxy);
+    return saved;
+}
+
+void proxy_resume(struct proxy *proxy)
+{
+    crew_set_running(&proxy->crew, true);
+}

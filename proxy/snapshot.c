@@ -1,0 +1,259 @@
+#include "proxy/snapshot.h"
+
+#include "base/json.h"
+#include "base/log.h"
+#include "proxy/sockets.h"
+
+#include <stdlib.h>
+
+struct saving {
+    json_t *connections;
+    struct handoff *handoff;
+};
+
+static void describe_connection(struct worker *worker, struct connection *connection, void *context)
+{
+    struct endpoint service = connection->flow.service;
+    if (!ip_is_set(&service.ip))
+        service = socket_local_address(connection->client.fd);
+    struct endpoint backend = {0};
+    if (connection->backend) {
+        backend = *backend_address(connection->backend);
+        backend.port = connection->extra_port ? connection->extra_port : backend.port;
+    }
+    struct address_text backend_text = endpoint_format(&backend);
+    // clang-format off
+    json_list_add(context, json_pack("{ss ss ss? sI sI sI sI}",
+        "client", ENDPOINT_TEXT(&connection->flow.client),
+        "service", ENDPOINT_TEXT(&service),
+        "backend", connection->backend ? backend_text.text : NULL,
+        "ageMs", (json_int_t)(worker->now - connection->accepted_at),
+        "idleMs", (json_int_t)(worker->now - connection->active_at),
+        "bytesFromClient", (json_int_t)connection->upstream.delivered,
+        "bytesToClient", (json_int_t)connection->downstream.delivered));
+    // clang-format on
+}
+
+json_t *snapshot_describe_connections(struct crew *crew)
+{
+    json_t *connections = json_array();
+    crew_visit(crew, describe_connection, &connections);
+    return connections;
+}
+
+json_t *snapshot_counters(struct crew *crew)
+{
+    struct counters counters = crew_counters(crew);
+    // clang-format off
+    return json_pack("{sI sI sI sI sI}",
+        "accepted", (json_int_t)counters.accepted,
+        "refused", (json_int_t)counters.refused,
+        "failed", (json_int_t)counters.failed,
+        "bytesFromClients", (json_int_t)counters.bytes_from_clients,
+        "bytesToClients", (json_int_t)counters.bytes_to_clients);
+    // clang-format on
+}
+
+static json_int_t number_at(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+static bool flag_at(const json_t *object, const char *key)
+{
+    return json_is_true(json_object_get(object, key));
+}
+
+static bool endpoint_at(struct endpoint *endpoint, const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text && endpoint_parse(endpoint, text, 0, NULL) >= 0;
+}
+
+void snapshot_restore_counters(struct crew *crew, const json_t *saved)
+{
+    crew->inherited = (struct counters){
+        .accepted = number_at(saved, "accepted"),
+        .refused = number_at(saved, "refused"),
+        .failed = number_at(saved, "failed"),
+        .bytes_from_clients = number_at(saved, "bytesFromClients"),
+        .bytes_to_clients = number_at(saved, "bytesToClients"),
+    };
+}
+
+static json_t *save_parcel(const struct parcel *parcel)
+{
+    return json_from_bytes(parcel->bytes + parcel->sent, parcel->size - parcel->sent);
+}
+
+static struct parcel *restore_parcel(const json_t *saved)
+{
+    void *bytes;
+    size_t size;
+    if (json_to_bytes(&bytes, &size, saved) < 0)
+        return NULL;
+    struct parcel *parcel = parcel_new(bytes, size);
+    free(bytes);
+    return parcel;
+}
+
+static json_t *save_pipe(const struct pipe *pipe, struct handoff *handoff)
+{
+    return json_pack("{sI so so}", "size", (json_int_t)pipe->size, "read",
+                     handoff_give(handoff, pipe->read_fd), "write",
+                     handoff_give(handoff, pipe->write_fd));
+}
+
+static struct pipe *restore_pipe(struct capacity *capacity, const json_t *saved)
+{
+    int read_fd = handoff_adopt(json_object_get(saved, "read"));
+    int write_fd = handoff_adopt(json_object_get(saved, "write"));
+    if (read_fd >= 0 && write_fd >= 0)
+        return pipe_adopt(capacity, read_fd, write_fd, number_at(saved, "size"));
+    fd_close(&read_fd);
+    fd_close(&write_fd);
+    return NULL;
+}
+
+/* Sets a field, or drops the whole object. */
+static void set_field(json_t **object, const char *key, json_t *value)
+{
+    if (json_object_set_new_nocheck(*object, key, value) < 0) {
+        json_decref(*object);
+        *object = NULL;
+    }
+}
+
+/* A stream with the socket that it reads. What is false or absent is left out. */
+static json_t *save_stream(const struct stream *stream, struct handoff *handoff)
+{
+    json_t *saved = json_pack("{sI}", "delivered", (json_int_t)stream->delivered);
+    if (stream->from->fd >= 0)
+        set_field(&saved, "socket", handoff_give(handoff, stream->from->fd));
+    if (stream->from->failed)
+        set_field(&saved, "failed", json_true());
+    if (stream->ended)
+        set_field(&saved, "ended", json_true());
+    if (stream->finished)
+        set_field(&saved, "finished", json_true());
+    if (stream->parcel)
+        set_field(&saved, "parcel", save_parcel(stream->parcel));
+    if (stream->pipe)
+        set_field(&saved, "pipe", save_pipe(stream->pipe, handoff));
+    return saved;
+}
+
+/* Returns whether no byte was lost. */
+static bool restore_stream(struct stream *stream, struct capacity *capacity, const json_t *saved)
+{
+    const json_t *socket = json_object_get(saved, "socket");
+    const json_t *parcel = json_object_get(saved, "parcel");
+    const json_t *pipe = json_object_get(saved, "pipe");
+    stream->from->fd = socket ? handoff_adopt(socket) : -1;
+    stream->from->failed = flag_at(saved, "failed");
+    stream->delivered = number_at(saved, "delivered");
+    stream->ended = flag_at(saved, "ended");
+    stream->finished = flag_at(saved, "finished");
+    stream->parcel = parcel ? restore_parcel(parcel) : NULL;
+    stream->pipe = pipe ? restore_pipe(capacity, pipe) : NULL;
+    return (!socket || stream->from->fd >= 0) && (!parcel || stream->parcel) &&
+           (!pipe || stream->pipe);
+}
+
+static void save_connection(UNUSED struct worker *worker, struct connection *connection,
+                            void *context)
+{
+    struct saving *saving = context;
+    // clang-format off
+    json_t *saved = json_pack("{ss si sb sb sb sI sI so so}",
+        "client", ENDPOINT_TEXT(&connection->flow.client),
+        "extraPort", connection->extra_port,
+        "toVirtualIP", connection->to_virtual_ip,
+        "offeredH2", connection->hello.verdict == HELLO_H2,
+        "clientSpokeLast", connection->client_spoke_last,
+        "acceptedAt", (json_int_t)connection->accepted_at,
+        "activeAt", (json_int_t)connection->active_at,
+        "upstream", save_stream(&connection->upstream, saving->handoff),
+        "downstream", save_stream(&connection->downstream, saving->handoff));
+    // clang-format on
+    if (ip_is_set(&connection->flow.service.ip))
+        set_field(&saved, "service", json_string(ENDPOINT_TEXT(&connection->flow.service)));
+    if (connection->backend)
+        set_field(&saved, "backend",
+                  json_string(ENDPOINT_TEXT(backend_address(connection->backend))));
+    json_list_add(&saving->connections, saved);
+}
+
+json_t *snapshot_save_connections(struct crew *crew, struct handoff *handoff)
+{
+    struct saving saving = {.connections = json_array(), .handoff = handoff};
+    crew_visit(crew, save_connection, &saving);
+    return saving.connections;
+}
+
+/* Returns whether it can go on. */
+static bool restore_connection(struct connection *connection, struct shared *shared,
+                               const json_t *saved)
+{
+    struct stream *up = &connection->upstream, *down = &connection->downstream;
+    bool whole = restore_stream(up, &shared->capacity, json_object_get(saved, "upstream"));
+    whole &= restore_stream(down, &shared->capacity, json_object_get(saved, "downstream"));
+    whole &= endpoint_at(&connection->flow.client, saved, "client");
+    connection->server.nagle = true;
+    connection->extra_port = number_at(saved, "extraPort");
+    connection->to_virtual_ip =
+        endpoint_at(&connection->flow.service, saved, "service") && flag_at(saved, "toVirtualIP");
+    connection->client_spoke_last = flag_at(saved, "clientSpokeLast");
+    connection->accepted_at = number_at(saved, "acceptedAt");
+    connection->active_at = number_at(saved, "activeAt");
+    /* A hello that was half read counts as one that must never be cut. */
+    if (up->delivered > 0 || stream_holds_bytes(up))
+        connection->hello.verdict = flag_at(saved, "offeredH2") ? HELLO_H2 : HELLO_OTHER;
+
+    struct endpoint backend;
+    if (connection->server.fd >= 0 && endpoint_at(&backend, saved, "backend"))
+        connection->backend =
+            pool_adopt(shared->pool, &backend, connection->extra_port, clock_now());
+    return whole && connection->client.fd >= 0 &&
+           (connection->server.fd < 0 || connection->backend);
+}
+
+/* Without memory for a connection, its descriptors still have to go. */
+static void abandon_stream(const json_t *saved)
+{
+    const json_t *pipe = json_object_get(saved, "pipe");
+    int fds[] = {
+        handoff_adopt(json_object_get(saved, "socket")),
+        handoff_adopt(json_object_get(pipe, "read")),
+        handoff_adopt(json_object_get(pipe, "write")),
+    };
+    socket_reset_on_close(fds[0]);
+    for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
+        fd_close(&fds[i]);
+}
+
+void snapshot_restore_connections(struct crew *crew, const json_t *saved)
+{
+    struct list connections;
+    list_init(&connections);
+    size_t index, lost = 0;
+    const json_t *item;
+    json_array_foreach (saved, index, item) {
+        struct connection *connection = connection_new();
+        if (!connection) {
+            abandon_stream(json_object_get(item, "upstream"));
+            abandon_stream(json_object_get(item, "downstream"));
+            lost++;
+            continue;
+        }
+        if (!restore_connection(connection, &crew->shared, item)) {
+            connection->client.failed = connection->server.failed = true;
+            lost++;
+        }
+        capacity_force(&crew->shared.capacity, CLAIM_CONNECTION);
+        list_append(&connections, &connection->link);
+    }
+    crew_deal(crew, &connections, connection_open);
+    if (lost > 0)
+        log_warning("%zu connections could not be taken over, and were reset", lost);
+}

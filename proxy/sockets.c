@@ -1,0 +1,55 @@
+#include "proxy/sockets.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+
+enum { KEEPALIVE_IDLE_SECONDS = 30, KEEPALIVE_INTERVAL_SECONDS = 10, KEEPALIVE_PROBES = 3 };
+
+/* SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose headers clash with the C library's. */
+enum { ORIGINAL_DESTINATION = 80 };
+
+void socket_set(int fd, int level, int option, int value)
+{
+    setsockopt(fd, level, option, &value, sizeof(value));
+}
+
+void socket_keep_alive(int fd)
+{
+    socket_set(fd, SOL_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_SECONDS);
+    socket_set(fd, SOL_TCP, TCP_KEEPINTVL, KEEPALIVE_INTERVAL_SECONDS);
+    socket_set(fd, SOL_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
+    socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
+void socket_reset_on_close(int fd)
+{
+    struct linger linger = {.l_onoff = 1, .l_linger = 0};
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger));
+}
+
+int socket_error(int fd)
+{
+    int code = 0;
+    socklen_t size = sizeof(code);
+    return getsockopt(fd, SOL_SOCKET, SO_ERROR, &code, &size) < 0 ? -errno : -code;
+}
+
+struct endpoint socket_local_address(int fd)
+{
+    union socket_address address = {0};
+    socklen_t size = sizeof(address);
+    if (getsockname(fd, &address.any, &size) < 0)
+        return (struct endpoint){0};
+    return endpoint_from_socket(&address.any);
+}
+
+struct endpoint socket_original_address(int fd, const struct ip *client)
+{
+    union socket_address address = {0};
+    socklen_t size = sizeof(address);
+    int level = client->family == AF_INET ? SOL_IP : SOL_IPV6;
+    /* It fails where conntrack does not know the connection, which then was not redirected. */
+    if (getsockopt(fd, level, ORIGINAL_DESTINATION, &address, &size) < 0)
+        return socket_local_address(fd);
+    return endpoint_from_socket(&address.any);
+}

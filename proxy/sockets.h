@@ -1,0 +1,15 @@
+/* The socket options that the proxy uses. One that cannot be set costs speed, never a byte. */
+#pragma once
+
+#include "base/address.h"
+
+void socket_set(int fd, int level, int option, int value);
+/* Finds a dead peer within a minute, and keeps a quiet connection in the tables of firewalls. */
+void socket_keep_alive(int fd);
+/* Makes the next close send a reset. */
+void socket_reset_on_close(int fd);
+/* The pending error as a negative errno, or 0. */
+int socket_error(int fd);
+struct endpoint socket_local_address(int fd);
+/* Where the client was going, before any redirect. */
+struct endpoint socket_original_address(int fd, const struct ip *client);

@@ -1,0 +1,66 @@
+/*
+ * One direction of a connection: the hot path.
+ *
+ * Small messages are copied through the worker's buffer. A read that fills COPY_SIZE turns the
+ * stream to bulk, which is spliced through a borrowed pipe. What the receiver does not take stays
+ * in a parcel or in that pipe, never both, and nothing more is read until it has gone.
+ *
+ * A socket's error is not returned: it marks that side as failed.
+ */
+#pragma once
+
+#include "proxy/pipes.h"
+#include "proxy/policy/hello.h"
+#include "proxy/poller.h"
+
+enum { COPY_SIZE = 32 << 10, BUFFER_SIZE = 256 << 10 };
+
+struct parcel {
+    size_t size, sent;
+    uint8_t bytes[];
+};
+
+struct stream {
+    struct side *from, *to;
+    struct hello *hello; /* sees the bytes until it has a verdict; may be NULL */
+    struct parcel *parcel;
+    struct pipe *pipe;
+    uint64_t delivered;
+    bool bulk;
+    bool ended;    /* the sender's FIN has been read */
+    bool finished; /* and passed on */
+};
+
+/* What all streams of a worker share. */
+struct conveyor {
+    uint8_t *buffer; /* of BUFFER_SIZE */
+    struct pipes pipes;
+};
+
+static inline bool stream_holds_bytes(const struct stream *stream)
+{
+    return stream->parcel || stream->pipe;
+}
+
+static inline bool stream_has_work(const struct stream *stream)
+{
+    return stream->to->writable && !stream->to->failed &&
+           (stream_holds_bytes(stream) || (stream->from->readable && !stream->ended));
+}
+
+/* Nothing is left of it but to pass on the FIN. */
+static inline bool stream_is_spent(const struct stream *stream)
+{
+    return stream->ended && !stream_holds_bytes(stream);
+}
+
+/* At most one read and one write, for a stream that has work. */
+void stream_step(struct stream *stream, struct conveyor *conveyor);
+/* Reads the first message into a parcel, before there is anybody to send it to. */
+void stream_read_ahead(struct stream *stream, struct conveyor *conveyor);
+/* Sends from the parcel to a socket that may still be connecting. Returns a size or an errno. */
+int stream_send_parcel(struct stream *stream, struct side *to);
+void stream_finish(struct stream *stream);
+void stream_discard(struct stream *stream, struct conveyor *conveyor);
+
+struct parcel *parcel_new(const void *bytes, size_t size);
