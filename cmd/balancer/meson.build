@@ -1,0 +1,10 @@
+sources += files(
+  'addresses.c',
+  'balancer.c',
+  'cluster.c',
+  'outlet.c',
+  'record.c',
+  'resolver.c',
+  'routing.c',
+  'store.c',
+)
