@@ -55,9 +55,14 @@ static struct warning_key key_for(const struct probe *probe, const char *topic)
     return key;
 }
 
+/* A warning that no probe renews goes by itself, as when its backend has left the routes. */
+static msec_t warning_lifetime(const struct probe_order *order)
+{
+    return ANONYMOUS_FOR + 2 * (order->how.interval + order->how.timeout);
+}
+
 static void probe_free(struct probe *probe)
 {
-    warning_clear_prefix(key_for(probe, "").text);
     http_cancel(probe->transfer);
     list_remove(&probe->link);
     free(probe);
@@ -143,10 +148,11 @@ static void check_certificate(const struct probe *probe, const struct http_resul
     for (size_t i = 0; i < prober->virtual_ip_count; i++) {
         if (http_certificate_covers(result, &prober->virtual_ips[i]))
             continue;
-        warning_raise(key.text,
-                      "the certificate of %s does not name the VIP %s, so clients of that address "
-                      "will reject it; add the VIP to its SANs (spec.api.sans in k0s)",
-                      ENDPOINT_TEXT(&probe->order.address), IP_TEXT(&prober->virtual_ips[i]));
+        warning_raise_for(
+            key.text, warning_lifetime(&probe->order),
+            "the certificate of %s does not name the VIP %s, so clients of that address "
+            "will reject it; add the VIP to its SANs (spec.api.sans in k0s)",
+            ENDPOINT_TEXT(&probe->order.address), IP_TEXT(&prober->virtual_ips[i]));
         return;
     }
     warning_clear(key.text);
@@ -194,7 +200,7 @@ static void report(const struct probe *probe, const struct http_result *result)
 
 static void skip(const struct probe_order *order, struct prober *prober, const char *cause)
 {
-    warning_raise_for("probes skipped", 2 * order->how.interval + SECONDS(5),
+    warning_raise_for("probes skipped", warning_lifetime(order),
                       "probes cannot be sent, so backends keep their state: %s", cause);
     agenda_probe_skipped(prober->pool, order);
 }
@@ -243,8 +249,9 @@ static void check_credentials(struct probe *probe)
     if (probe->with_credentials)
         warning_clear(key.text);
     else if (*probe->trouble)
-        warning_raise(key.text, "probes of %s fail with the kubeconfig's CA and credentials: %s",
-                      ENDPOINT_TEXT(&probe->order.address), probe->trouble);
+        warning_raise_for(key.text, warning_lifetime(&probe->order),
+                          "probes of %s fail with the kubeconfig's CA and credentials: %s",
+                          ENDPOINT_TEXT(&probe->order.address), probe->trouble);
 }
 
 static void on_done(void *context, const struct http_result *result)
