@@ -1,0 +1,50 @@
+/* The words that rules are made of. Each is shown as nft(8) prints it. */
+#pragma once
+
+#include "nft/batch.h"
+
+struct rule {
+    struct batch *batch;
+    struct nftnl_rule *expressions;
+    int family; /* AF_INET or AF_INET6, or AF_UNSPEC for a rule that looks at no address */
+};
+
+enum side { SOURCE, DESTINATION };
+enum { LOOPBACK_IFINDEX = 1 };
+
+/* Every rule is for TCP alone. The comment is for whoever lists the ruleset. */
+struct rule rule_begin(struct batch *batch, const char *chain, int family, const char *comment);
+void rule_end(struct rule *rule);
+
+void match_address(struct rule *rule, enum side side, const char *set); /* ip daddr @set */
+void match_port(struct rule *rule, enum side side, const char *set);    /* tcp dport @set */
+void match_arrival(struct rule *rule, const char *set);                 /* iif @set */
+void match_loopback_arrival(struct rule *rule);                         /* iif "lo" */
+void match_outward(struct rule *rule);                                  /* oif != "lo" */
+void match_local(struct rule *rule, bool local);                        /* fib daddr type local */
+void match_opening(struct rule *rule, bool opening);     /* tcp flags syn / syn,ack */
+void match_bare_ack(struct rule *rule, uint32_t number); /* tcp flags ack tcp sequence N */
+void match_translated(struct rule *rule);                /* ct status dnat */
+void match_untracked_stream(struct rule *rule);          /* ct state new */
+void match_unknown_stream(struct rule *rule);            /* ct state invalid,new */
+void match_hops_left(struct rule *rule);                 /* ip ttl > 1 */
+
+void do_accept(struct rule *rule);
+void do_drop(struct rule *rule);
+void do_refuse(struct rule *rule);  /* reject with tcp reset */
+void do_notrack(struct rule *rule); /* notrack */
+/* dnat to ip daddr map @addresses : tcp dport map @ports */
+void do_translate(struct rule *rule, const char *addresses, const char *ports);
+/* dup to ip saddr . tcp sport . ip daddr . tcp dport map @map device iif */
+void do_copy_by_flow(struct rule *rule, const char *map);
+/* dup to ip daddr map @map device iif */
+void do_copy_by_address(struct rule *rule, const char *map);
+/* dup to 127.0.0.1 device "lo" */
+void do_copy_to_loopback(struct rule *rule);
+
+/* The key that do_copy_by_flow looks up. Returns its size. */
+enum { FLOW_KEY_MAX = 40 };
+size_t flow_key(uint8_t key[FLOW_KEY_MAX], const struct flow *flow);
+struct set_layout flow_map_layout(const char *name, int family);
+struct set_layout address_set_layout(const char *name, int family);
+struct set_layout address_map_layout(const char *name, int family);

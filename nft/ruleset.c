@@ -1,0 +1,330 @@
+#include "nft/ruleset.h"
+
+#include "nft/rule.h"
+
+#include <linux/netfilter.h>
+
+/* Connection tracking is at -200, destination NAT at -100 and source NAT at 100. */
+enum {
+    PRIORITY_BEFORE_TRACKING = -300,
+    PRIORITY_FORWARD = -140,
+    PRIORITY_STRAYS = -130,
+    PRIORITY_TRANSLATE = -101,
+    PRIORITY_GUARD = -1,
+    PRIORITY_LOOP_BACK = 110,
+};
+
+static const char PORTS[] = "ports", LOCAL_PORTS[] = "local_ports", TARGET_PORTS[] = "target_ports",
+                  INTERFACES[] = "interfaces", FLOWS[] = "flows", PREDECESSORS[] = "predecessors",
+                  LOADING[] = "loading", LOOPED[] = "looped";
+
+/* The redirect has these sets once for each family. */
+static const struct family_sets {
+    int family;
+    const char *vips, *targets, *lingering;
+} FAMILIES[] = {
+    {AF_INET, "vips4", "targets4", "lingering4"},
+    {AF_INET6, "vips6", "targets6", "lingering6"},
+};
+
+static void add_address(struct batch *batch, const char *set, const struct ip *key,
+                        const struct ip *value, msec_t timeout)
+{
+    batch_add_element(batch, set,
+                      &(struct element){.key = key->bytes,
+                                        .key_size = ip_size(key),
+                                        .value = value ? value->bytes : NULL,
+                                        .value_size = ip_size(key),
+                                        .timeout = timeout});
+}
+
+static void add_port(struct batch *batch, const char *set, uint16_t key, const uint16_t *value)
+{
+    uint16_t wire[] = {htons(key), value ? htons(*value) : 0};
+    batch_add_element(batch, set,
+                      &(struct element){.key = &wire[0],
+                                        .key_size = sizeof(*wire),
+                                        .value = value ? &wire[1] : NULL,
+                                        .value_size = sizeof(*wire)});
+}
+
+static void add_common_sets(struct batch *batch, const struct nft_settings *settings)
+{
+    batch_add_set(batch, &(struct set_layout){INTERFACES, TYPE_IFINDEX, sizeof(uint32_t)});
+    batch_add_set(batch, &(struct set_layout){PORTS, TYPE_PORT, sizeof(uint16_t)});
+    for (size_t i = 0; i < settings->port_count; i++)
+        add_port(batch, PORTS, settings->ports[i].vip, NULL);
+}
+
+static void fill_interfaces(struct batch *batch, const struct plan *plan)
+{
+    batch_empty_set(batch, INTERFACES);
+    for (size_t i = 0; i < plan->vip_count; i++) {
+        uint32_t ifindex = plan->vips[i].ifindex;
+        if (ifindex)
+            batch_add_element(batch, INTERFACES,
+                              &(struct element){.key = &ifindex, .key_size = sizeof(ifindex)});
+    }
+}
+
+/*
+ * `redirect` would pick the first address of the interface that the packet came in by, and a pod's
+ * veth has none. The target must also outlast the VIP, for connections that a handover leaves here.
+ */
+static void add_translation(struct batch *batch, const char *chain, const struct family_sets *sets)
+{
+    struct rule rule = rule_begin(batch, chain, sets->family, "to the balancer, on the holder");
+    match_port(&rule, DESTINATION, PORTS);
+    match_local(&rule, true);
+    do_translate(&rule, sets->targets, TARGET_PORTS);
+    rule_end(&rule);
+}
+
+static void add_lingering(struct batch *batch, const struct family_sets *sets)
+{
+    struct rule rule =
+        rule_begin(batch, "prerouting", sets->family, "clients that have not heard of the move");
+    match_address(&rule, DESTINATION, sets->lingering);
+    match_arrival(&rule, INTERFACES);
+    match_opening(&rule, true);
+    do_translate(&rule, sets->targets, TARGET_PORTS);
+    rule_end(&rule);
+}
+
+/* A packet from the VIP's network in the middle of a connection that is not served here. */
+static struct rule begin_stray(struct batch *batch, const char *chain, int family,
+                               const char *comment)
+{
+    struct rule rule = rule_begin(batch, chain, family, comment);
+    match_port(&rule, DESTINATION, PORTS);
+    match_arrival(&rule, INTERFACES);
+    match_opening(&rule, false);
+    return rule;
+}
+
+static void add_stray_rules(struct batch *batch, const struct family_sets *sets)
+{
+    struct rule rule = begin_stray(batch, "strays", sets->family, "the new holder's: no reset");
+    match_address(&rule, DESTINATION, sets->lingering);
+    match_unknown_stream(&rule);
+    do_drop(&rule);
+    rule_end(&rule);
+
+    /* Whatever this node really routes to the VIP has been tracked since its SYN. */
+    rule = begin_stray(batch, "strays", sets->family, "never route it back to the holder");
+    match_address(&rule, DESTINATION, sets->vips);
+    match_untracked_stream(&rule);
+    match_local(&rule, false);
+    do_drop(&rule);
+    rule_end(&rule);
+}
+
+/* Tracked, a wake-up would pass for a connection from the VIP, and block the client's port. */
+static void add_wake_up_rules(struct batch *batch, const struct family_sets *sets)
+{
+    static const uint32_t numbers[] = {0, 0x80000000};
+    for (size_t i = 0; i < ARRAY_SIZE(numbers); i++) {
+        struct rule rule =
+            rule_begin(batch, "wake_ups", sets->family, "sent to the clients of a dead holder");
+        match_bare_ack(&rule, numbers[i]);
+        match_address(&rule, SOURCE, sets->vips);
+        match_port(&rule, SOURCE, PORTS);
+        match_outward(&rule);
+        do_notrack(&rule);
+        rule_end(&rule);
+    }
+}
+
+static void add_guard(struct batch *batch, const struct nft_settings *settings)
+{
+    batch_add_set(batch, &(struct set_layout){LOCAL_PORTS, TYPE_PORT, sizeof(uint16_t)});
+    for (size_t i = 0; i < settings->port_count; i++)
+        add_port(batch, LOCAL_PORTS, settings->ports[i].local, NULL);
+    batch_add_chain(batch, "guard", "filter", NF_INET_LOCAL_IN, PRIORITY_GUARD);
+
+    struct rule rule = rule_begin(batch, "guard", AF_UNSPEC, "redirected");
+    match_translated(&rule);
+    do_accept(&rule);
+    rule_end(&rule);
+
+    rule = rule_begin(batch, "guard", AF_UNSPEC, "from this host");
+    match_loopback_arrival(&rule);
+    do_accept(&rule);
+    rule_end(&rule);
+
+    rule = rule_begin(batch, "guard", AF_UNSPEC, "exposeProxyPort is off");
+    match_port(&rule, DESTINATION, LOCAL_PORTS);
+    match_opening(&rule, true);
+    do_refuse(&rule);
+    rule_end(&rule);
+}
+
+void ruleset_add_redirect(struct batch *batch, const struct plan *plan)
+{
+    const struct nft_settings *settings = &plan->settings;
+    add_common_sets(batch, settings);
+    batch_add_set(batch, &(struct set_layout){TARGET_PORTS, TYPE_PORT, sizeof(uint16_t), TYPE_PORT,
+                                              sizeof(uint16_t)});
+    for (size_t i = 0; i < settings->port_count; i++)
+        add_port(batch, TARGET_PORTS, settings->ports[i].vip, &settings->ports[i].local);
+
+    batch_add_chain(batch, "prerouting", "nat", NF_INET_PRE_ROUTING, PRIORITY_TRANSLATE);
+    batch_add_chain(batch, "output", "nat", NF_INET_LOCAL_OUT, PRIORITY_TRANSLATE);
+    batch_add_chain(batch, "strays", "filter", NF_INET_PRE_ROUTING, PRIORITY_STRAYS);
+    batch_add_chain(batch, "wake_ups", "filter", NF_INET_LOCAL_OUT, PRIORITY_BEFORE_TRACKING);
+
+    for (const struct family_sets *sets = FAMILIES; sets < FAMILIES + ARRAY_SIZE(FAMILIES);
+         sets++) {
+        struct set_layout layouts[] = {address_set_layout(sets->vips, sets->family),
+                                       address_map_layout(sets->targets, sets->family),
+                                       address_set_layout(sets->lingering, sets->family)};
+        layouts[2].timeouts = true;
+        for (size_t i = 0; i < ARRAY_SIZE(layouts); i++)
+            batch_add_set(batch, &layouts[i]);
+
+        add_translation(batch, "prerouting", sets);
+        add_translation(batch, "output", sets);
+        add_lingering(batch, sets);
+        add_stray_rules(batch, sets);
+        add_wake_up_rules(batch, sets);
+    }
+    if (!settings->expose)
+        add_guard(batch, settings);
+}
+
+static void fill_family(struct batch *batch, const struct plan *plan,
+                        const struct family_sets *sets, msec_t now)
+{
+    const struct nft_vip *end = plan->vips + plan->vip_count;
+
+    batch_empty_set(batch, sets->vips);
+    for (const struct nft_vip *vip = plan->vips; vip < end; vip++)
+        if (vip->address.family == sets->family)
+            add_address(batch, sets->vips, &vip->address, NULL, 0);
+
+    batch_empty_set(batch, sets->targets);
+    for (const struct nft_vip *vip = plan->vips; vip < end; vip++)
+        if (vip->address.family == sets->family)
+            add_address(batch, sets->targets, &vip->address, &vip->target, 0);
+
+    batch_empty_set(batch, sets->lingering);
+    for (const struct nft_vip *vip = plan->vips; vip < end; vip++)
+        if (vip->address.family == sets->family && vip->linger_until > now)
+            add_address(batch, sets->lingering, &vip->address, NULL, vip->linger_until - now);
+}
+
+void ruleset_fill_redirect(struct batch *batch, const struct plan *plan, msec_t now)
+{
+    fill_interfaces(batch, plan);
+    for (size_t i = 0; i < ARRAY_SIZE(FAMILIES); i++)
+        fill_family(batch, plan, &FAMILIES[i], now);
+}
+
+bool ruleset_needs_handover(const struct plan *plan, int family)
+{
+    for (size_t i = 0; i < plan->vip_count; i++) {
+        const struct nft_vip *vip = &plan->vips[i];
+        if (vip->address.family == family && (vip->loop_back || ip_is_set(&vip->predecessor)))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * No packet can circle. It goes only to the peer that serves its flow, or from the holder to its
+ * predecessor; neither passes it on, and `dup` lowers the hop limit all the same.
+ */
+static void add_forward_rules(struct batch *batch, int family)
+{
+    batch_add_chain(batch, "forwards", "filter", NF_INET_PRE_ROUTING, PRIORITY_FORWARD);
+
+    struct rule rule = begin_stray(batch, "forwards", family, "to the peer that serves it");
+    match_unknown_stream(&rule);
+    match_hops_left(&rule);
+    do_copy_by_flow(&rule, FLOWS);
+    do_drop(&rule);
+    rule_end(&rule);
+
+    rule = begin_stray(batch, "forwards", family, "handshakes in flight during the handover");
+    match_unknown_stream(&rule);
+    match_hops_left(&rule);
+    match_local(&rule, true);
+    do_copy_by_address(&rule, PREDECESSORS);
+    do_drop(&rule);
+    rule_end(&rule);
+
+    rule = begin_stray(batch, "forwards", family, "no reset while flows are being loaded");
+    match_unknown_stream(&rule);
+    match_address(&rule, DESTINATION, LOADING);
+    do_drop(&rule);
+    rule_end(&rule);
+}
+
+/*
+ * Linux gives a connection to a local address that address as its source, unless it is an IPv4
+ * secondary. Once the VIP has left, answers to such a client would follow it to the new holder.
+ */
+static void add_loop_back_rule(struct batch *batch, int family)
+{
+    batch_add_chain(batch, "loop_back", "filter", NF_INET_POST_ROUTING, PRIORITY_LOOP_BACK);
+
+    struct rule rule = rule_begin(batch, "loop_back", family, "its client is on this host");
+    match_address(&rule, DESTINATION, LOOPED);
+    match_address(&rule, SOURCE, LOOPED);
+    match_port(&rule, SOURCE, PORTS);
+    match_outward(&rule);
+    do_copy_to_loopback(&rule);
+    do_drop(&rule);
+    rule_end(&rule);
+}
+
+void ruleset_add_handover(struct batch *batch, const struct plan *plan, int family)
+{
+    add_common_sets(batch, &plan->settings);
+    const struct set_layout layouts[] = {
+        flow_map_layout(FLOWS, family),
+        address_map_layout(PREDECESSORS, family),
+        address_set_layout(LOADING, family),
+        address_set_layout(LOOPED, family),
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(layouts); i++)
+        batch_add_set(batch, &layouts[i]);
+    add_forward_rules(batch, family);
+    add_loop_back_rule(batch, family);
+}
+
+void ruleset_fill_handover(struct batch *batch, const struct plan *plan, int family, bool loading)
+{
+    fill_interfaces(batch, plan);
+    batch_empty_set(batch, PREDECESSORS);
+    batch_empty_set(batch, LOADING);
+    batch_empty_set(batch, LOOPED);
+    for (size_t i = 0; i < plan->vip_count; i++) {
+        const struct nft_vip *vip = &plan->vips[i];
+        if (vip->address.family != family)
+            continue;
+        if (ip_is_set(&vip->predecessor))
+            add_address(batch, PREDECESSORS, &vip->address, &vip->predecessor, 0);
+        if (loading)
+            add_address(batch, LOADING, &vip->address, NULL, 0);
+        if (vip->loop_back)
+            add_address(batch, LOOPED, &vip->address, NULL, 0);
+    }
+}
+
+void ruleset_add_forward(struct batch *batch, const struct flow *flow, const struct ip *via)
+{
+    uint8_t key[FLOW_KEY_MAX];
+    batch_add_element(batch, FLOWS,
+                      &(struct element){.key = key,
+                                        .key_size = flow_key(key, flow),
+                                        .value = via->bytes,
+                                        .value_size = ip_size(via)});
+}
+
+void ruleset_delete_forward(struct batch *batch, const struct flow *flow)
+{
+    uint8_t key[FLOW_KEY_MAX];
+    batch_delete_element(batch, FLOWS,
+                         &(struct element){.key = key, .key_size = flow_key(key, flow)});
+}

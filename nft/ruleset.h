@@ -1,0 +1,29 @@
+/*
+ * What the tables contain. Rules never change: all that varies is an element of a set.
+ *
+ * `inet cplb` is the redirect. Passing a packet on to a peer takes `dup`, which the kernel offers
+ * only in tables of one family, so `ip cplb` and `ip6 cplb` exist while a handover needs them.
+ */
+#pragma once
+
+#include "nft/batch.h"
+#include "nft/nft.h"
+
+struct plan {
+    struct nft_settings settings;
+    struct nft_vip *vips;
+    size_t vip_count;
+};
+
+/* Sets, chains and rules, into an empty table. */
+void ruleset_add_redirect(struct batch *batch, const struct plan *plan);
+/* Replaces the elements that follow from the VIPs. */
+void ruleset_fill_redirect(struct batch *batch, const struct plan *plan, msec_t now);
+
+/* Whether a VIP of this family needs the handover table, forwarded flows aside. */
+bool ruleset_needs_handover(const struct plan *plan, int family);
+void ruleset_add_handover(struct batch *batch, const struct plan *plan, int family);
+/* While `loading`, the map of flows is incomplete, and what it does not know is dropped. */
+void ruleset_fill_handover(struct batch *batch, const struct plan *plan, int family, bool loading);
+void ruleset_add_forward(struct batch *batch, const struct flow *flow, const struct ip *via);
+void ruleset_delete_forward(struct batch *batch, const struct flow *flow);
