@@ -108,16 +108,16 @@ void forwards_take_changes(struct forwards *forwards, struct batch *batch, size_
 {
     /* Deletions go first and together, since each change of kind starts another message. */
     size_t count = 0;
-    list_for_each (link, &forwards->changed) {
-        const struct forward *entry = CONTAINER_OF(link, struct forward, changed);
+    list_for_each (each, &forwards->changed) {
+        const struct forward *entry = CONTAINER_OF(each, struct forward, changed);
         if (count++ == limit)
             break;
         if (ip_is_set(&entry->installed))
             ruleset_delete_forward(batch, &entry->flow);
     }
     count = 0;
-    list_for_each (link, &forwards->changed) {
-        struct forward *entry = CONTAINER_OF(link, struct forward, changed);
+    list_for_each (each, &forwards->changed) {
+        struct forward *entry = CONTAINER_OF(each, struct forward, changed);
         if (count++ == limit)
             break;
         if (ip_is_set(&entry->wanted))

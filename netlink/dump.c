@@ -1,0 +1,188 @@
+#include "netlink/dump.h"
+
+#include <errno.h>
+#include <linux/if.h>
+#include <linux/ip.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { DUMP_ATTEMPTS = 3 };
+
+static uint32_t number_or(const struct nlattr *attribute, uint32_t fallback)
+{
+    return attribute && nla_len(attribute) >= (int)sizeof(uint32_t) ? nla_get_u32(attribute)
+                                                                    : fallback;
+}
+
+static struct nlattr *find_within(const struct nlattr *outer, int type)
+{
+    return outer ? nla_find(nla_data(outer), nla_len(outer), type) : NULL;
+}
+
+/* The settings come as an array, in which setting 1 is first. */
+static bool promotes_secondaries(const struct nlattr *families)
+{
+    const struct nlattr *settings = find_within(find_within(families, AF_INET), IFLA_INET_CONF);
+    return settings &&
+           nla_len(settings) >= IPV4_DEVCONF_PROMOTE_SECONDARIES * (int)sizeof(uint32_t) &&
+           ((const uint32_t *)nla_data(settings))[IPV4_DEVCONF_PROMOTE_SECONDARIES - 1];
+}
+
+static bool parse_link(struct nlmsghdr *message, void *item)
+{
+    struct nlattr *fields[IFLA_MAX + 1];
+    if (nlmsg_parse(message, sizeof(struct ifinfomsg), fields, IFLA_MAX, NULL) < 0 ||
+        !fields[IFLA_IFNAME])
+        return false;
+    const struct ifinfomsg *header = nlmsg_data(message);
+    struct link *link = item;
+    *link = (struct link){
+        .ifindex = header->ifi_index,
+        .up = header->ifi_flags & IFF_UP,
+        /* IFF_RUNNING says the same, but up to a second late. */
+        .carrier = (header->ifi_flags & (IFF_LOWER_UP | IFF_DORMANT)) == IFF_LOWER_UP,
+        .enslaved = fields[IFLA_MASTER],
+        .promotes_secondaries = promotes_secondaries(fields[IFLA_AF_SPEC]),
+        .carrier_changes = number_or(fields[IFLA_CARRIER_CHANGES], 0),
+    };
+    nla_strlcpy(link->name, fields[IFLA_IFNAME], sizeof(link->name));
+    if (fields[IFLA_ADDRESS] && nla_len(fields[IFLA_ADDRESS]) == sizeof(link->mac))
+        memcpy(&link->mac, nla_data(fields[IFLA_ADDRESS]), sizeof(link->mac));
+    return true;
+}
+
+bool parse_address(struct nlmsghdr *message, struct link_address *address)
+{
+    struct nlattr *fields[IFA_MAX + 1];
+    if (nlmsg_parse(message, sizeof(struct ifaddrmsg), fields, IFA_MAX, NULL) < 0)
+        return false;
+    const struct ifaddrmsg *header = nlmsg_data(message);
+    /* Where both are given, IFA_ADDRESS is the far end of a point-to-point link. */
+    const struct nlattr *local = fields[IFA_LOCAL] ? fields[IFA_LOCAL] : fields[IFA_ADDRESS];
+    if (!local || (header->ifa_family != AF_INET && header->ifa_family != AF_INET6))
+        return false;
+
+    struct ifa_cacheinfo times = {.ifa_valid = UINT32_MAX};
+    if (fields[IFA_CACHEINFO])
+        nla_memcpy(&times, fields[IFA_CACHEINFO], sizeof(times));
+    *address = (struct link_address){
+        .ifindex = (int)header->ifa_index,
+        .prefix = {ip_from_bytes(header->ifa_family, nla_data(local)), header->ifa_prefixlen},
+        .scope = header->ifa_scope,
+        .flags = number_or(fields[IFA_FLAGS], header->ifa_flags),
+        .lifetime = times.ifa_valid,
+        .created = times.cstamp,
+    };
+    return true;
+}
+
+bool parse_default_route(struct nlmsghdr *message, struct default_route *route)
+{
+    struct nlattr *fields[RTA_MAX + 1];
+    if (nlmsg_parse(message, sizeof(struct rtmsg), fields, RTA_MAX, NULL) < 0)
+        return false;
+    const struct rtmsg *header = nlmsg_data(message);
+    if (header->rtm_dst_len != 0 || header->rtm_table != RT_TABLE_MAIN ||
+        header->rtm_type != RTN_UNICAST ||
+        (header->rtm_family != AF_INET && header->rtm_family != AF_INET6))
+        return false;
+
+    struct rtnexthop first = {0};
+    if (fields[RTA_MULTIPATH])
+        nla_memcpy(&first, fields[RTA_MULTIPATH], sizeof(first));
+    *route = (struct default_route){
+        .family = header->rtm_family,
+        .ifindex = (int)number_or(fields[RTA_OIF], first.rtnh_ifindex),
+        .metric = number_or(fields[RTA_PRIORITY], 0),
+    };
+    return true;
+}
+
+struct dump {
+    int type;
+    size_t header_size, item_size;
+    bool (*parse)(struct nlmsghdr *message, void *item);
+    char *items;
+    size_t count, capacity;
+};
+
+static int collect(void *context, struct nlmsghdr *message)
+{
+    struct dump *dump = context;
+    if (dump->count == dump->capacity) {
+        char *items = reallocarray(dump->items, 2 * dump->capacity, dump->item_size);
+        if (!items)
+            return -ENOMEM;
+        dump->items = items;
+        dump->capacity *= 2;
+    }
+    dump->count += dump->parse(message, dump->items + dump->count * dump->item_size);
+    return 0;
+}
+
+static int run(struct nl_sock *socket, struct dump *dump)
+{
+    dump->capacity = 16;
+    dump->items = calloc(dump->capacity, dump->item_size);
+    int result = dump->items ? -EINTR : -ENOMEM;
+    for (int i = 0; i < DUMP_ATTEMPTS && result == -EINTR; i++) {
+        static const struct ifinfomsg everything; /* the largest of the headers */
+        struct nl_msg *request = request_new(dump->type, NLM_F_DUMP, &everything, dump->header_size);
+        /* Reading a NIC's counters can take a trip to its firmware. */
+        if (request && dump->type == RTM_GETLINK)
+            nla_put_u32(request, IFLA_EXT_MASK, RTEXT_FILTER_SKIP_STATS);
+        dump->count = 0;
+        result = request_send(socket, request, collect, dump);
+    }
+    if (result < 0)
+        free(dump->items);
+    return result;
+}
+
+int dump_links(struct nl_sock *socket, struct network *network)
+{
+    struct dump dump = {RTM_GETLINK, sizeof(struct ifinfomsg), sizeof(struct link), parse_link};
+    int result = run(socket, &dump);
+    if (result < 0)
+        return result;
+    free(network->links);
+    network->links = (struct link *)dump.items;
+    network->link_count = dump.count;
+    return 0;
+}
+
+static bool parse_address_item(struct nlmsghdr *message, void *item)
+{
+    return parse_address(message, item);
+}
+
+int dump_addresses(struct nl_sock *socket, struct network *network)
+{
+    struct dump dump = {RTM_GETADDR, sizeof(struct ifaddrmsg), sizeof(struct link_address),
+                        parse_address_item};
+    int result = run(socket, &dump);
+    if (result < 0)
+        return result;
+    free(network->addresses);
+    network->addresses = (struct link_address *)dump.items;
+    network->address_count = dump.count;
+    return 0;
+}
+
+static bool parse_route_item(struct nlmsghdr *message, void *item)
+{
+    return parse_default_route(message, item);
+}
+
+int dump_default_routes(struct nl_sock *socket, struct network *network)
+{
+    struct dump dump = {RTM_GETROUTE, sizeof(struct rtmsg), sizeof(struct default_route),
+                        parse_route_item};
+    int result = run(socket, &dump);
+    if (result < 0)
+        return result;
+    free(network->routes);
+    network->routes = (struct default_route *)dump.items;
+    network->route_count = dump.count;
+    return 0;
+}

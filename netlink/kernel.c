@@ -1,0 +1,280 @@
+#include "netlink/kernel.h"
+
+#include "netlink/dump.h"
+
+#include <errno.h>
+#include <linux/if_addrlabel.h>
+#include <linux/ip.h>
+#include <stdalign.h>
+#include <stdlib.h>
+
+enum {
+    EVENTS_PER_READ = 256,
+    EVENT_BUFFER_SIZE = 4096, /* of a longer event, the header is enough */
+    OWN_ROUTE_METRIC = 65535,
+    SINGLE_IPV6 = 128,
+};
+
+enum part { LINKS = 1, ADDRESSES = 2, ROUTES = 4, ALL_PARTS = 7 };
+
+struct netlink {
+    struct nl_sock *requests, *events;
+    struct network network;
+    unsigned stale; /* parts */
+};
+
+int netlink_open(struct netlink **opened, struct error *error)
+{
+    struct netlink *netlink = calloc(1, sizeof(*netlink));
+    if (!netlink)
+        return error_no_memory(error);
+    netlink->stale = ALL_PARTS;
+
+    int result = request_socket_open(&netlink->requests);
+    if (result >= 0)
+        result = request_socket_open(&netlink->events);
+    if (result >= 0 &&
+        nl_socket_add_memberships(netlink->events, RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR,
+                                  RTNLGRP_IPV6_IFADDR, RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE,
+                                  0) < 0)
+        result = -errno;
+    if (result < 0) {
+        netlink_close(netlink);
+        return error_system(error, result, "cannot open a netlink socket");
+    }
+    *opened = netlink;
+    return 0;
+}
+
+void netlink_close(struct netlink *netlink)
+{
+    if (!netlink)
+        return;
+    nl_socket_free(netlink->requests);
+    nl_socket_free(netlink->events);
+    free(netlink->network.links);
+    free(netlink->network.addresses);
+    free(netlink->network.routes);
+    free(netlink);
+}
+
+int netlink_event_fd(const struct netlink *netlink)
+{
+    return nl_socket_get_fd(netlink->events);
+}
+
+const struct network *netlink_network(const struct netlink *netlink)
+{
+    return &netlink->network;
+}
+
+static bool is_renewal(const struct netlink *netlink, struct nlmsghdr *event)
+{
+    struct link_address address;
+    if (!parse_address(event, &address))
+        return false;
+    const struct link_address *known =
+        network_address(&netlink->network, address.ifindex, &address.prefix.ip);
+    return known && known->prefix.length == address.prefix.length && known->flags == address.flags;
+}
+
+static bool has_default_route(const struct network *network, int ifindex)
+{
+    for (size_t i = 0; i < network->route_count; i++)
+        if (network->routes[i].ifindex == ifindex)
+            return true;
+    return false;
+}
+
+/*
+ * IPv4 routes go with their link or address without an event of their own. Pods come and go on a
+ * host with large routing tables, so these are read only if a default route can be affected.
+ */
+static unsigned parts_changed_by(const struct netlink *netlink, struct nlmsghdr *event)
+{
+    const struct ifinfomsg *link = nlmsg_data(event);
+    const struct ifaddrmsg *address = nlmsg_data(event);
+    switch (event->nlmsg_type) {
+    case RTM_NEWLINK:
+    case RTM_DELLINK:
+        return has_default_route(&netlink->network, link->ifi_index) ? ALL_PARTS
+                                                                     : LINKS | ADDRESSES;
+    case RTM_NEWADDR:
+        return is_renewal(netlink, event) ? 0 : ADDRESSES;
+    case RTM_DELADDR:
+        return has_default_route(&netlink->network, (int)address->ifa_index) ? ADDRESSES | ROUTES
+                                                                             : ADDRESSES;
+    default:
+        return parse_default_route(event, &(struct default_route){0}) ? ROUTES : 0;
+    }
+}
+
+bool netlink_read_events(struct netlink *netlink)
+{
+    for (int i = 0; i < EVENTS_PER_READ; i++) {
+        alignas(struct nlmsghdr) char buffer[EVENT_BUFFER_SIZE];
+        int size = (int)recv(netlink_event_fd(netlink), buffer, sizeof(buffer), MSG_DONTWAIT);
+        if (size < 0 && errno == EAGAIN)
+            break;
+        /* Each event is a datagram. ENOBUFS says that some were lost. */
+        struct nlmsghdr *event = (struct nlmsghdr *)buffer;
+        netlink->stale |= nlmsg_ok(event, size) ? parts_changed_by(netlink, event) : ALL_PARTS;
+    }
+    return netlink->stale;
+}
+
+void netlink_distrust(struct netlink *netlink)
+{
+    netlink->stale |= LINKS | ADDRESSES;
+}
+
+int netlink_update(struct netlink *netlink)
+{
+    static const struct {
+        enum part part;
+        int (*dump)(struct nl_sock *socket, struct network *network);
+    } dumps[] = {{LINKS, dump_links}, {ADDRESSES, dump_addresses}, {ROUTES, dump_default_routes}};
+
+    if (!netlink_read_events(netlink))
+        return 0;
+    for (size_t i = 0; i < ARRAY_SIZE(dumps); i++) {
+        if (!(netlink->stale & dumps[i].part))
+            continue;
+        int result = dumps[i].dump(netlink->requests, &netlink->network);
+        if (result < 0)
+            return result;
+        netlink->stale &= ~dumps[i].part;
+    }
+    return 1;
+}
+
+static struct nl_msg *address_request(int type, int flags, int ifindex, const struct prefix *prefix)
+{
+    const struct ifaddrmsg header = {
+        .ifa_family = prefix->ip.family, .ifa_prefixlen = prefix->length, .ifa_index = ifindex};
+    struct nl_msg *request = request_new(type, flags, &header, sizeof(header));
+    if (request) {
+        nla_put(request, IFA_LOCAL, (int)ip_size(&prefix->ip), prefix->ip.bytes);
+        /* Without it, an IPv4 deletion would ignore the prefix length. */
+        nla_put(request, IFA_ADDRESS, (int)ip_size(&prefix->ip), prefix->ip.bytes);
+    }
+    return request;
+}
+
+int netlink_lease(struct netlink *netlink, const struct lease *lease)
+{
+    struct nl_msg *request =
+        address_request(RTM_NEWADDR, NLM_F_CREATE | NLM_F_REPLACE, lease->ifindex, &lease->prefix);
+    if (!request)
+        return -ENOMEM;
+    /* An IPv6 address is usable at once without DAD, and avoided as a source once deprecated. */
+    bool ipv6 = lease->prefix.ip.family == AF_INET6;
+    const struct ifa_cacheinfo times = {.ifa_prefered = ipv6 ? 0 : lease->lifetime,
+                                        .ifa_valid = lease->lifetime};
+    nla_put(request, IFA_CACHEINFO, sizeof(times), &times);
+    nla_put_u32(request, IFA_FLAGS,
+                (ipv6 ? IFA_F_NODAD : 0) | (lease->route == ROUTE_NONE ? IFA_F_NOPREFIXROUTE : 0));
+    if (lease->route == ROUTE_OWN)
+        nla_put_u32(request, IFA_RT_PRIORITY, OWN_ROUTE_METRIC);
+    return request_send(netlink->requests, request, NULL, NULL);
+}
+
+static int set_promotion(struct netlink *netlink, int ifindex, bool promote)
+{
+    const struct ifinfomsg header = {.ifi_index = ifindex};
+    struct nl_msg *request = request_new(RTM_SETLINK, 0, &header, sizeof(header));
+    if (!request)
+        return -ENOMEM;
+    struct nlattr *families = nla_nest_start(request, IFLA_AF_SPEC);
+    struct nlattr *ipv4 = nla_nest_start(request, AF_INET);
+    struct nlattr *settings = nla_nest_start(request, IFLA_INET_CONF);
+    nla_put_u32(request, IPV4_DEVCONF_PROMOTE_SECONDARIES, promote);
+    nla_nest_end(request, settings);
+    nla_nest_end(request, ipv4);
+    nla_nest_end(request, families);
+    return request_send(netlink->requests, request, NULL, NULL);
+}
+
+/* Whether removing it would take the other addresses of its subnet along. */
+static bool has_dependants(const struct network *network, const struct link_address *address)
+{
+    const struct link *link = network_link(network, address->ifindex);
+    const struct link_address *now = network_address(network, address->ifindex, &address->prefix.ip);
+    if (!link || link->promotes_secondaries || !now || now->flags & IFA_F_SECONDARY)
+        return false;
+    for_each_address (other, network)
+        if (other->ifindex == address->ifindex && other->flags & IFA_F_SECONDARY &&
+            prefix_contains(&address->prefix, &other->prefix.ip))
+            return true;
+    return false;
+}
+
+int netlink_remove_address(struct netlink *netlink, const struct link_address *address)
+{
+    const struct link_address doomed = *address;
+    bool promote = false;
+    int result = 0;
+    if (doomed.prefix.ip.family == AF_INET && !(doomed.flags & IFA_F_SECONDARY)) {
+        netlink_distrust(netlink); /* no event tells of promote_secondaries */
+        if ((result = netlink_update(netlink)) < 0)
+            return result;
+        promote = has_dependants(&netlink->network, &doomed);
+    }
+    if (promote && (result = set_promotion(netlink, doomed.ifindex, true)) < 0)
+        return result;
+    result = request_send(netlink->requests,
+                          address_request(RTM_DELADDR, 0, doomed.ifindex, &doomed.prefix), NULL,
+                          NULL);
+    if (promote)
+        set_promotion(netlink, doomed.ifindex, false);
+    netlink->stale |= ADDRESSES;
+    return result == -EADDRNOTAVAIL || result == -ENODEV || result == -ENXIO ? 0 : result;
+}
+
+struct label_search {
+    const struct ip *ip;
+    uint32_t label;
+    bool found;
+};
+
+static int match_label(void *context, struct nlmsghdr *message)
+{
+    struct label_search *search = context;
+    struct nlattr *fields[IFAL_MAX + 1];
+    const struct ifaddrlblmsg *header = nlmsg_data(message);
+    if (nlmsg_parse(message, sizeof(*header), fields, IFAL_MAX, NULL) == 0 &&
+        header->ifal_prefixlen == SINGLE_IPV6 && header->ifal_index == 0 && fields[IFAL_LABEL] &&
+        fields[IFAL_ADDRESS] &&
+        nla_memcmp(fields[IFAL_ADDRESS], search->ip->bytes, ip_size(search->ip)) == 0) {
+        search->label = nla_get_u32(fields[IFAL_LABEL]);
+        search->found = true;
+    }
+    return 0;
+}
+
+int netlink_get_label(struct netlink *netlink, const struct ip *ip, uint32_t *label)
+{
+    const struct ifaddrlblmsg header = {.ifal_family = AF_INET6};
+    struct label_search search = {ip};
+    int result = request_send(netlink->requests,
+                              request_new(RTM_GETADDRLABEL, NLM_F_DUMP, &header, sizeof(header)),
+                              match_label, &search);
+    if (result < 0 && result != -EOPNOTSUPP) /* that is a kernel without IPv6 */
+        return result;
+    *label = search.label;
+    return search.found ? 0 : -ENOENT;
+}
+
+int netlink_set_label(struct netlink *netlink, const struct ip *ip, const uint32_t *label)
+{
+    const struct ifaddrlblmsg header = {.ifal_family = AF_INET6, .ifal_prefixlen = SINGLE_IPV6};
+    struct nl_msg *request =
+        request_new(label ? RTM_NEWADDRLABEL : RTM_DELADDRLABEL,
+                    label ? NLM_F_CREATE | NLM_F_REPLACE : 0, &header, sizeof(header));
+    if (request) {
+        nla_put(request, IFAL_ADDRESS, (int)ip_size(ip), ip->bytes);
+        nla_put_u32(request, IFAL_LABEL, label ? *label : 0); /* a deletion needs one too */
+    }
+    int result = request_send(netlink->requests, request, NULL, NULL);
+    return !label && result == -ESRCH ? 0 : result;
+}

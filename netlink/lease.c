@@ -1,0 +1,98 @@
+#include "netlink/lease.h"
+
+#include <linux/if_addr.h>
+#include <linux/rtnetlink.h>
+
+enum { SHORTEST_LIFETIME = 3, LONGEST_LIFETIME = 30 };
+
+uint32_t lease_lifetime(const struct instance_settings *instance)
+{
+    msec_t seconds = (3 * instance->advert_interval + SECONDS(1) - 1) / SECONDS(1);
+    return MIN(MAX(seconds, SHORTEST_LIFETIME), LONGEST_LIFETIME);
+}
+
+static bool is_single(const struct prefix *prefix)
+{
+    return prefix->length == 8 * ip_size(&prefix->ip);
+}
+
+/* The kernel's test for whether one IPv4 address is a secondary of the other. */
+static bool same_subnet(const struct prefix *a, const struct prefix *b)
+{
+    return a->length == b->length && prefix_contains(a, &b->ip);
+}
+
+static bool is_neighbour(const struct link_address *address, int ifindex, const struct ip *vip,
+                         const struct instances *instances)
+{
+    return address->ifindex == ifindex && address->prefix.ip.family == vip->family &&
+           (address->scope == RT_SCOPE_UNIVERSE || ip_is_link_local(vip)) &&
+           address_is_own(address, instances);
+}
+
+struct lease lease_plan(const struct network *network, int ifindex, const struct prefix *vip,
+                        uint32_t lifetime, const struct instances *instances)
+{
+    struct lease lease = {ifindex, *vip, lifetime, ROUTE_OWN};
+    bool shared = is_single(vip);
+    for_each_address (own, network) {
+        if (!is_neighbour(own, ifindex, &vip->ip, instances))
+            continue;
+        if (prefix_contains(&own->prefix, &vip->ip))
+            lease.route = ROUTE_NONE;
+        shared |= same_subnet(&own->prefix, vip);
+    }
+    if (vip->ip.family == AF_INET ? shared : is_single(vip))
+        lease.route = vip->ip.family == AF_INET ? ROUTE_SHARED : ROUTE_NONE;
+    return lease;
+}
+
+bool address_is_leased(const struct link_address *address, uint32_t lifetime)
+{
+    return !(address->flags & IFA_F_PERMANENT) && address->lifetime <= lifetime;
+}
+
+/* The host's address was replaced while the VIP was there, which promoted the VIP in its place. */
+static bool outranks_host(const struct link_address *vip, const struct network *network,
+                          const struct instances *instances)
+{
+    bool first = true, overtaken = false;
+    for_each_address (own, network) {
+        if (!is_neighbour(own, vip->ifindex, &vip->prefix.ip, instances))
+            continue;
+        if (own < vip)
+            first = false;
+        else
+            overtaken |= first || same_subnet(&own->prefix, &vip->prefix);
+    }
+    return overtaken && !(vip->flags & IFA_F_SECONDARY);
+}
+
+bool lease_fits(const struct lease *lease, const struct link_address *address,
+                const struct network *network, const struct instances *instances)
+{
+    if (address->ifindex != lease->ifindex || address->prefix.length != lease->prefix.length)
+        return false;
+    /* Renewal sets an IPv6 address's flags, but does not end a check for duplicates. */
+    if (address->prefix.ip.family == AF_INET6)
+        return !(address->flags & IFA_F_DADFAILED) &&
+               (address->flags & (IFA_F_TENTATIVE | IFA_F_NODAD)) != IFA_F_TENTATIVE;
+    return address->scope == RT_SCOPE_UNIVERSE &&
+           !!(address->flags & IFA_F_NOPREFIXROUTE) == (lease->route == ROUTE_NONE) &&
+           !outranks_host(address, network, instances);
+}
+
+bool address_is_configured(const struct link_address *address, uint32_t lifetime,
+                           const struct network *network, const struct instances *instances)
+{
+    if (address_is_leased(address, lifetime))
+        return false;
+    const struct ip *vip = &address->prefix.ip;
+    for_each_address (own, network) {
+        bool older = vip->family == AF_INET ? own < address : own->created <= address->created;
+        if (older && is_neighbour(own, address->ifindex, vip, instances) &&
+            (is_single(&address->prefix) || prefix_contains(&own->prefix, vip)))
+            return false;
+    }
+    return true;
+}

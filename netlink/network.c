@@ -1,0 +1,153 @@
+#include "netlink/network.h"
+
+#include <errno.h>
+#include <linux/if_addr.h>
+#include <linux/rtnetlink.h>
+#include <string.h>
+
+const struct link *network_link(const struct network *network, int ifindex)
+{
+    for (size_t i = 0; i < network->link_count; i++)
+        if (network->links[i].ifindex == ifindex)
+            return &network->links[i];
+    return NULL;
+}
+
+const struct link_address *network_address(const struct network *network, int ifindex,
+                                           const struct ip *ip)
+{
+    for_each_address (address, network)
+        if (address->ifindex == ifindex && ip_equal(&address->prefix.ip, ip))
+            return address;
+    return NULL;
+}
+
+static const struct link *link_named(const struct network *network, const char *name)
+{
+    for (size_t i = 0; i < network->link_count; i++)
+        if (strcmp(network->links[i].name, name) == 0)
+            return &network->links[i];
+    return NULL;
+}
+
+/* 2 if it has an address on the VIP's subnet, 1 if any of its family, else 0. */
+static int nearness(const struct network *network, const struct link *link, const struct ip *vip)
+{
+    int best = 0;
+    for_each_address (address, network)
+        if (address->ifindex == link->ifindex && address->prefix.ip.family == vip->family &&
+            address->scope == RT_SCOPE_UNIVERSE && !ip_equal(&address->prefix.ip, vip))
+            best = MAX(best, prefix_contains(&address->prefix, vip) ? 2 : 1);
+    return best;
+}
+
+/* A bond shares its MAC with its legs and its VLANs. */
+static const struct link *link_with_mac(const struct network *network, const struct mac *mac,
+                                        const struct ip *vip)
+{
+    const struct link *best = NULL;
+    int best_rank = -1;
+    for (size_t i = 0; i < network->link_count; i++) {
+        const struct link *link = &network->links[i];
+        if (memcmp(&link->mac, mac, sizeof(*mac)) != 0)
+            continue;
+        int rank = 2 * nearness(network, link, vip) + !link->enslaved;
+        if (rank > best_rank) {
+            best = link;
+            best_rank = rank;
+        }
+    }
+    return best;
+}
+
+static const struct link *link_of_default_route(const struct network *network, int family)
+{
+    const struct default_route *best = NULL;
+    for (size_t i = 0; i < network->route_count; i++) {
+        const struct default_route *route = &network->routes[i];
+        bool fits = route->family == family;
+        if (!best || (fits == (best->family == family) ? route->metric < best->metric : fits))
+            best = route;
+    }
+    return best ? network_link(network, best->ifindex) : NULL;
+}
+
+static const struct link *link_by_default(const struct network *network, const struct ip *vip,
+                                          const struct link *last)
+{
+    const struct link *kept = network_link(network, last->ifindex);
+    if (!kept)
+        kept = link_named(network, last->name);
+    if (kept && nearness(network, kept, vip) == 2)
+        return kept;
+
+    const struct link *link = link_of_default_route(network, vip->family);
+    /* While the VIP's own link is in trouble, a spare default route is no place for it. */
+    if (link && (!last->ifindex || nearness(network, link, vip) == 2))
+        return link;
+    for (size_t i = 0; i < network->link_count; i++)
+        if (nearness(network, &network->links[i], vip) == 2)
+            return &network->links[i];
+    return kept;
+}
+
+const struct link *network_choose_link(const struct network *network,
+                                       const struct instance_settings *instance,
+                                       const struct link *last, struct error *reason)
+{
+    const struct interface_selector *selector = &instance->interface;
+    const struct ip *vip = &instance->virtual_ips[0].ip;
+    const struct link *link;
+    if (selector->by_mac) {
+        if (!(link = link_with_mac(network, &selector->mac, vip)))
+            error_set(reason, -ENODEV, "no interface has the MAC %s", MAC_TEXT(&selector->mac));
+    } else if (selector->name[0]) {
+        if (!(link = link_named(network, selector->name)))
+            error_set(reason, -ENODEV, "interface %s does not exist", selector->name);
+    } else if (!(link = link_by_default(network, vip, last))) {
+        if (last->ifindex)
+            error_set(reason, -ENODEV, "interface %s does not exist", last->name);
+        else
+            error_set(reason, -ENODEV,
+                      "no interface has the default route or the subnet of %s; set `interface`",
+                      IP_TEXT(vip));
+    }
+    return link;
+}
+
+bool address_is_own(const struct link_address *address, const struct instances *instances)
+{
+    if (address->scope == RT_SCOPE_HOST || address->flags & (IFA_F_TENTATIVE | IFA_F_DADFAILED))
+        return false;
+    for (size_t i = 0; i < instances->count; i++)
+        for (size_t j = 0; j < instances->items[i].virtual_ip_count; j++)
+            if (ip_equal(&instances->items[i].virtual_ips[j].ip, &address->prefix.ip))
+                return false;
+    return true;
+}
+
+/* IFA_F_SECONDARY is IFA_F_TEMPORARY in IPv6: either is a worse choice. */
+static int fitness(const struct link_address *address, const struct ip *near)
+{
+    bool same_scope = ip_is_link_local(&address->prefix.ip) == ip_is_link_local(near);
+    return same_scope << 4 | prefix_contains(&address->prefix, near) << 3 |
+           !(address->flags & IFA_F_SECONDARY) << 2 | !(address->flags & IFA_F_DEPRECATED) << 1 |
+           !!(address->flags & IFA_F_PERMANENT);
+}
+
+const struct link_address *network_own_address(const struct network *network, int ifindex,
+                                               const struct ip *near,
+                                               const struct instances *instances)
+{
+    const struct link_address *best = NULL;
+    for_each_address (address, network) {
+        if (address->ifindex != ifindex || address->prefix.ip.family != near->family ||
+            !address_is_own(address, instances))
+            continue;
+        /* Between equals the older wins, so that adding an address changes nothing. */
+        int lead = best ? fitness(address, near) - fitness(best, near) : 1;
+        if (lead > 0 || (lead == 0 && address->created < best->created))
+            best = address;
+    }
+    return best;
+}
