@@ -144,8 +144,9 @@ int netlink_update(struct netlink *netlink)
         if (result < 0)
             return result;
         netlink->stale &= ~dumps[i].part;
+        netlink->network.generation++;
     }
-    return 1;
+    return 0;
 }
 
 static struct nl_msg *address_request(int type, int flags, int ifindex, const struct prefix *prefix)
@@ -176,6 +177,9 @@ int netlink_lease(struct netlink *netlink, const struct lease *lease)
                 (ipv6 ? IFA_F_NODAD : 0) | (lease->route == ROUTE_NONE ? IFA_F_NOPREFIXROUTE : 0));
     if (lease->route == ROUTE_OWN)
         nla_put_u32(request, IFA_RT_PRIORITY, OWN_ROUTE_METRIC);
+    /* IPv6 tells of a new address only a moment later. */
+    if (!network_address(&netlink->network, lease->ifindex, &lease->prefix.ip))
+        netlink->stale |= ADDRESSES;
     return request_send(netlink->requests, request, NULL, NULL);
 }
 

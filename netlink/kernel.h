@@ -20,7 +20,7 @@ int netlink_event_fd(const struct netlink *netlink);
 bool netlink_read_events(struct netlink *netlink);
 /* Has the next update read links and addresses even if no event asks for it. */
 void netlink_distrust(struct netlink *netlink);
-/* Brings the picture up to date, which ends all pointers into it. Returns 1 if it read anything. */
+/* Brings the picture up to date, which ends all pointers into it. */
 int netlink_update(struct netlink *netlink);
 const struct network *netlink_network(const struct netlink *netlink);
 

@@ -11,11 +11,6 @@ uint32_t lease_lifetime(const struct instance_settings *instance)
     return MIN(MAX(seconds, SHORTEST_LIFETIME), LONGEST_LIFETIME);
 }
 
-static bool is_single(const struct prefix *prefix)
-{
-    return prefix->length == 8 * ip_size(&prefix->ip);
-}
-
 /* The kernel's test for whether one IPv4 address is a secondary of the other. */
 static bool same_subnet(const struct prefix *a, const struct prefix *b)
 {
@@ -34,7 +29,7 @@ struct lease lease_plan(const struct network *network, int ifindex, const struct
                         uint32_t lifetime, const struct instances *instances)
 {
     struct lease lease = {ifindex, *vip, lifetime, ROUTE_OWN};
-    bool shared = is_single(vip);
+    bool shared = prefix_is_single(vip);
     for_each_address (own, network) {
         if (!is_neighbour(own, ifindex, &vip->ip, instances))
             continue;
@@ -42,7 +37,7 @@ struct lease lease_plan(const struct network *network, int ifindex, const struct
             lease.route = ROUTE_NONE;
         shared |= same_subnet(&own->prefix, vip);
     }
-    if (vip->ip.family == AF_INET ? shared : is_single(vip))
+    if (vip->ip.family == AF_INET ? shared : prefix_is_single(vip))
         lease.route = vip->ip.family == AF_INET ? ROUTE_SHARED : ROUTE_NONE;
     return lease;
 }
@@ -91,7 +86,7 @@ bool address_is_configured(const struct link_address *address, uint32_t lifetime
     for_each_address (own, network) {
         bool older = vip->family == AF_INET ? own < address : own->created <= address->created;
         if (older && is_neighbour(own, address->ifindex, vip, instances) &&
-            (is_single(&address->prefix) || prefix_contains(&own->prefix, vip)))
+            (prefix_is_single(&address->prefix) || prefix_contains(&own->prefix, vip)))
             return false;
     }
     return true;

@@ -5,6 +5,11 @@
 #include <linux/rtnetlink.h>
 #include <string.h>
 
+bool prefix_is_single(const struct prefix *prefix)
+{
+    return prefix->length == 8 * ip_size(&prefix->ip);
+}
+
 const struct link *network_link(const struct network *network, int ifindex)
 {
     for (size_t i = 0; i < network->link_count; i++)

@@ -35,6 +35,7 @@ struct network {
     size_t address_count;
     struct default_route *routes;
     size_t route_count;
+    uint64_t generation; /* grows whenever a part is read again */
 };
 
 #define for_each_address(address, network)                                                         \
@@ -46,6 +47,9 @@ struct instances {
     const struct instance_settings *items;
     size_t count;
 };
+
+/* A /32 or a /128. */
+bool prefix_is_single(const struct prefix *prefix);
 
 /* NULL if there is none. */
 const struct link *network_link(const struct network *network, int ifindex);

@@ -25,7 +25,7 @@ struct election_events {
 /* `saved` is from election_save, or NULL. The election copies what it needs of a spec. */
 int election_start(struct election **election, uv_loop_t *loop, const struct spec *spec,
                    const struct election_events *events, const json_t *saved, struct error *error);
-/* Resigns whatever is still held, and leaves nothing in the kernel. */
+/* Resigns whatever is still held, and leaves nothing in the kernel. Nothing is called back. */
 void election_free(struct election *election);
 
 /* Applies all of the spec, or fails and keeps the old one. */

@@ -1,0 +1,21 @@
+/* What an instance needs of the host, judged from a picture of its network. All of it is pure. */
+#pragma once
+
+#include "netlink/network.h"
+#include "vrrp/vrrp.h"
+
+struct site {
+    const struct network *network;
+    const struct instances *instances;
+    const struct instance_settings *settings;
+    int ifindex; /* of the instance's interface, or 0 */
+};
+
+/* -EADDRINUSE if one of the VIPs is an address that the host was configured with. */
+int site_check_vips(const struct site *site, struct error *error);
+/* The interface as the election needs it, or why it cannot be used. */
+int site_describe_link(const struct site *site, struct vrrp_link *link, struct error *error);
+/* This host's address on the interface, for peers and the redirect to reach it by; else unset. */
+struct ip site_own_address(const struct site *site, const struct ip *vip);
+/* The host's wider subnet around an IPv4 VIP of a single address, or NULL. */
+const struct prefix *site_wider_subnet(const struct site *site, const struct prefix *vip);

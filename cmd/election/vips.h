@@ -1,0 +1,17 @@
+/* Brings one instance's VIPs in the kernel to where they belong: on its interface, or nowhere. */
+#pragma once
+
+#include "cmd/election/site.h"
+#include "netlink/kernel.h"
+
+struct vip_changes {
+    unsigned removed;
+    unsigned added;
+    unsigned missing; /* of those added, how many were not there in some other form */
+};
+
+/* The site must look at the picture that `netlink` keeps. `renew` restarts every lifetime. */
+int vips_hold(struct netlink *netlink, const struct site *site, bool renew,
+              struct vip_changes *changes, struct error *error);
+int vips_release(struct netlink *netlink, const struct site *site, struct vip_changes *changes,
+                 struct error *error);
