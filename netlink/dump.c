@@ -127,7 +127,8 @@ static int run(struct nl_sock *socket, struct dump *dump)
     int result = dump->items ? -EINTR : -ENOMEM;
     for (int i = 0; i < DUMP_ATTEMPTS && result == -EINTR; i++) {
         static const struct ifinfomsg everything; /* the largest of the headers */
-        struct nl_msg *request = request_new(dump->type, NLM_F_DUMP, &everything, dump->header_size);
+        struct nl_msg *request =
+            request_new(dump->type, NLM_F_DUMP, &everything, dump->header_size);
         /* Reading a NIC's counters can take a trip to its firmware. */
         if (request && dump->type == RTM_GETLINK)
             nla_put_u32(request, IFLA_EXT_MASK, RTEXT_FILTER_SKIP_STATS);

@@ -33,10 +33,9 @@ int netlink_open(struct netlink **opened, struct error *error)
     int result = request_socket_open(&netlink->requests);
     if (result >= 0)
         result = request_socket_open(&netlink->events);
-    if (result >= 0 &&
-        nl_socket_add_memberships(netlink->events, RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR,
-                                  RTNLGRP_IPV6_IFADDR, RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE,
-                                  0) < 0)
+    if (result >= 0 && nl_socket_add_memberships(netlink->events, RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR,
+                                                 RTNLGRP_IPV6_IFADDR, RTNLGRP_IPV4_ROUTE,
+                                                 RTNLGRP_IPV6_ROUTE, 0) < 0)
         result = -errno;
     if (result < 0) {
         netlink_close(netlink);
@@ -203,13 +202,13 @@ static int set_promotion(struct netlink *netlink, int ifindex, bool promote)
 static bool has_dependants(const struct network *network, const struct link_address *address)
 {
     const struct link *link = network_link(network, address->ifindex);
-    const struct link_address *now = network_address(network, address->ifindex, &address->prefix.ip);
+    const struct link_address *now =
+        network_address(network, address->ifindex, &address->prefix.ip);
     if (!link || link->promotes_secondaries || !now || now->flags & IFA_F_SECONDARY)
         return false;
-    for_each_address (other, network)
-        if (other->ifindex == address->ifindex && other->flags & IFA_F_SECONDARY &&
-            prefix_contains(&address->prefix, &other->prefix.ip))
-            return true;
+    for_each_address(
+        other, network) if (other->ifindex == address->ifindex && other->flags & IFA_F_SECONDARY &&
+                            prefix_contains(&address->prefix, &other->prefix.ip)) return true;
     return false;
 }
 
@@ -226,9 +225,9 @@ int netlink_remove_address(struct netlink *netlink, const struct link_address *a
     }
     if (promote && (result = set_promotion(netlink, doomed.ifindex, true)) < 0)
         return result;
-    result = request_send(netlink->requests,
-                          address_request(RTM_DELADDR, 0, doomed.ifindex, &doomed.prefix), NULL,
-                          NULL);
+    result =
+        request_send(netlink->requests,
+                     address_request(RTM_DELADDR, 0, doomed.ifindex, &doomed.prefix), NULL, NULL);
     if (promote)
         set_promotion(netlink, doomed.ifindex, false);
     netlink->stale |= ADDRESSES;

@@ -30,7 +30,8 @@ struct lease lease_plan(const struct network *network, int ifindex, const struct
 {
     struct lease lease = {ifindex, *vip, lifetime, ROUTE_OWN};
     bool shared = prefix_is_single(vip);
-    for_each_address (own, network) {
+    for_each_address(own, network)
+    {
         if (!is_neighbour(own, ifindex, &vip->ip, instances))
             continue;
         if (prefix_contains(&own->prefix, &vip->ip))
@@ -52,7 +53,8 @@ static bool outranks_host(const struct link_address *vip, const struct network *
                           const struct instances *instances)
 {
     bool first = true, overtaken = false;
-    for_each_address (own, network) {
+    for_each_address(own, network)
+    {
         if (!is_neighbour(own, vip->ifindex, &vip->prefix.ip, instances))
             continue;
         if (own < vip)
@@ -83,7 +85,8 @@ bool address_is_configured(const struct link_address *address, uint32_t lifetime
     if (address_is_leased(address, lifetime))
         return false;
     const struct ip *vip = &address->prefix.ip;
-    for_each_address (own, network) {
+    for_each_address(own, network)
+    {
         bool older = vip->family == AF_INET ? own < address : own->created <= address->created;
         if (older && is_neighbour(own, address->ifindex, vip, instances) &&
             (prefix_is_single(&address->prefix) || prefix_contains(&own->prefix, vip)))

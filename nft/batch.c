@@ -120,17 +120,24 @@ static int send_batch(struct batch *batch, struct mnl_socket *socket)
     return sent < 0 ? -errno : read_errors(batch, fd);
 }
 
+/* The kernel rolls back a batch that lacks its end. */
+int batch_rehearse(struct batch *batch, struct mnl_socket *socket)
+{
+    end_elements(batch);
+    if (!batch->error)
+        batch->error = send_batch(batch, socket);
+    free(batch->bytes);
+    batch->bytes = NULL;
+    return batch->error;
+}
+
 int batch_commit(struct batch *batch, struct mnl_socket *socket)
 {
     end_elements(batch);
     char *room = reserve(batch);
-    if (room) {
+    if (room)
         batch_end_message(batch, nftnl_batch_end(room, batch->sequence++));
-        batch->error = send_batch(batch, socket);
-    }
-    free(batch->bytes);
-    batch->bytes = NULL;
-    return batch->error;
+    return batch_rehearse(batch, socket);
 }
 
 static void put_table(struct batch *batch, uint16_t type, uint32_t flags)

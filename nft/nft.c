@@ -13,6 +13,7 @@
 #include "nft/forwards.h"
 #include "nft/ruleset.h"
 #include "nft/socket.h"
+#include "nft/tables.h"
 
 #include <errno.h>
 #include <linux/netfilter.h>
@@ -28,9 +29,6 @@ enum {
     REPAIR_SPACING = 100, /* against a program that undoes each repair */
     FAILURES_TOLERATED = 5,
 };
-
-enum { REDIRECT, HANDOVER_IPV4, HANDOVER_IPV6, TABLE_COUNT };
-static const uint8_t TABLE_FAMILIES[TABLE_COUNT] = {NFPROTO_INET, NFPROTO_IPV4, NFPROTO_IPV6};
 
 struct table {
     uint8_t family;
@@ -319,22 +317,6 @@ void nft_abandon(struct nft *nft)
     free(nft);
 }
 
-/* Returns how many of the tables there were. */
-static int delete_tables(struct mnl_socket *socket)
-{
-    int count = 0, failure = 0;
-    for (int i = 0; i < TABLE_COUNT; i++) {
-        struct batch batch;
-        batch_begin(&batch, TABLE_FAMILIES[i]);
-        batch_delete_table(&batch);
-        int result = batch_commit(&batch, socket);
-        count += result >= 0;
-        if (result < 0 && !nft_is_missing(result))
-            failure = result;
-    }
-    return failure ? failure : count;
-}
-
 static void remove_on_thread(void *context)
 {
     struct nft *nft = context;
@@ -343,7 +325,7 @@ static void remove_on_thread(void *context)
     bool written = nft->plan.settings.port_count > 0;
     pthread_mutex_unlock(&nft->lock);
 
-    int result = written ? delete_tables(nft->socket) : 0;
+    int result = written ? tables_delete(nft->socket) : 0;
     if (result < 0)
         log_warning("cannot remove the nftables table " TABLE_NAME ": %s", strerror(-result));
 }
@@ -353,18 +335,6 @@ void nft_free(struct nft *nft)
     if (nft)
         loop_thread_call(nft->thread, remove_on_thread, nft);
     nft_abandon(nft);
-}
-
-int nft_clean_up(struct error *error)
-{
-    struct mnl_socket *socket;
-    int result = nft_socket_open(&socket, -1);
-    if (result >= 0)
-        result = delete_tables(socket);
-    nft_socket_close(socket);
-    if (nft_is_missing(result))
-        return 0;
-    return result < 0 ? nft_explain(error, result) : result;
 }
 
 static bool settings_equal(const struct nft_settings *a, const struct nft_settings *b)

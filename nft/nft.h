@@ -67,3 +67,5 @@ bool nft_wait(struct nft *nft, msec_t limit);
 
 /* Removes the tables of a dead daemon, and returns how many there were. */
 int nft_clean_up(struct error *error);
+/* Has the kernel check the redirect without applying it. -EPERM while a daemon owns the table. */
+int nft_rehearse(struct error *error);

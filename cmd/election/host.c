@@ -69,14 +69,14 @@ static void ask(struct host *host, struct task *task, msec_t due)
 static void ask_for_seats(struct host *host, msec_t now)
 {
     host->generation = netlink_network(host->netlink)->generation;
-    for_each_seat (seat, host->seating)
-        ask(host, &seat->task, now);
+    for_each_seat(seat, host->seating) ask(host, &seat->task, now);
 }
 
 static int publish_rules(struct host *host)
 {
     struct nft_vip *next = host->seating->rules;
-    for_each_seat (seat, host->seating) {
+    for_each_seat(seat, host->seating)
+    {
         seat_describe_rules(seat, next);
         next += seat->settings->virtual_ip_count;
     }
@@ -92,9 +92,8 @@ static void publish_rules_now(struct host *host)
 static void publish_ability(struct host *host, msec_t now)
 {
     const char *cause = host->can_serve ? NULL : host->inability;
-    for_each_seat (seat, host->seating)
-        if (seat_is_contested(seat, now))
-            cause = "another program keeps removing the virtual IP";
+    for_each_seat(seat, host->seating) if (seat_is_contested(seat, now)) cause =
+        "another program keeps removing the virtual IP";
     vrrp_set_ability(host->vrrp, !cause, cause ? cause : "");
 }
 
@@ -225,7 +224,8 @@ void host_free(struct host *host)
 
 void host_withdraw(struct host *host)
 {
-    for_each_seat (seat, host->seating) {
+    for_each_seat(seat, host->seating)
+    {
         seat->state.master = false;
         seat_place_vips(seat, clock_now());
     }
@@ -237,8 +237,7 @@ void seating_free(struct seating *seating)
 {
     if (!seating)
         return;
-    for_each_seat (seat, seating)
-        task_cancel(&seat->task);
+    for_each_seat(seat, seating) task_cancel(&seat->task);
     free(seating->settings);
     free(seating->seats);
     free(seating->rules);
@@ -281,7 +280,8 @@ int seating_new(struct seating **created, struct host *host, const struct instan
     if (!seating)
         return error_no_memory(error);
 
-    for_each_seat (seat, seating) {
+    for_each_seat(seat, seating)
+    {
         seat_choose_link(seat, NULL);
         struct site site = seat_site(seat);
         if ((result = site_check_vips(&site, error)) < 0) {
@@ -319,7 +319,8 @@ static void carry_over(struct seat *seat, struct seat *old)
 
 void host_adopt(struct host *host, struct seating *seating, struct vrrp *vrrp)
 {
-    for_each_seat (seat, seating) {
+    for_each_seat(seat, seating)
+    {
         seat->instance = vrrp_instance_at(vrrp, seat - seating->seats);
         struct seat *old = host_seat(host, seat->settings->vrid);
         if (old && old->instance == seat->instance)
@@ -335,9 +336,8 @@ void host_adopt(struct host *host, struct seating *seating, struct vrrp *vrrp)
 struct seat *host_seat(const struct host *host, uint8_t vrid)
 {
     if (host->seating)
-        for_each_seat (seat, host->seating)
-            if (seat->settings->vrid == vrid && seat->instance)
-                return seat;
+        for_each_seat(seat, host->seating) if (seat->settings->vrid == vrid &&
+                                               seat->instance) return seat;
     return NULL;
 }
 
@@ -348,9 +348,7 @@ const struct instances *host_instances(const struct host *host)
 
 bool host_is_holding(const struct host *host)
 {
-    for_each_seat (seat, host->seating)
-        if (seat->state.master)
-            return true;
+    for_each_seat(seat, host->seating) if (seat->state.master) return true;
     return false;
 }
 
@@ -396,7 +394,8 @@ void host_set_ability(struct host *host, bool can_serve, const char *cause)
 
 void host_pause(struct host *host)
 {
-    for_each_seat (seat, host->seating) {
+    for_each_seat(seat, host->seating)
+    {
         seat->state.renew_at = 0;
         seat_place_vips(seat, clock_now());
     }
@@ -417,13 +416,14 @@ void host_resume(struct host *host)
 json_t *host_save(const struct host *host)
 {
     json_t *seats = json_array();
-    for_each_seat (seat, host->seating) {
+    for_each_seat(seat, host->seating)
+    {
         const struct seat_state *state = &seat->state;
-        json_list_add(&seats, json_pack("{s:i, s:i, s:o, s:I, s:b}", "vrid", seat->settings->vrid,
-                                        "ifindex", state->link.ifindex, "interface",
-                                        text_to_json(state->link.name), "lingerUntil",
-                                        (json_int_t)state->linger_until, "loopBack",
-                                        state->loop_back));
+        json_list_add(&seats,
+                      json_pack("{s:i, s:i, s:o, s:I, s:b}", "vrid", seat->settings->vrid,
+                                "ifindex", state->link.ifindex, "interface",
+                                text_to_json(state->link.name), "lingerUntil",
+                                (json_int_t)state->linger_until, "loopBack", state->loop_back));
     }
     return json_pack("{s:o, s:o}", "seats", seats, "labels", labels_save(&host->labels));
 }

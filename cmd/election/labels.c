@@ -96,9 +96,9 @@ json_t *labels_save(const struct labels *labels)
 {
     json_t *saved = json_array();
     for (const struct label *label = labels->first; label; label = label->next)
-        json_list_add(&saved, json_pack("{s:s, s:b, s:I}", "address", IP_TEXT(&label->address),
-                                        "displaced", label->displaced, "former",
-                                        (json_int_t)label->former));
+        json_list_add(&saved,
+                      json_pack("{s:s, s:b, s:I}", "address", IP_TEXT(&label->address), "displaced",
+                                label->displaced, "former", (json_int_t)label->former));
     return saved;
 }
 
@@ -124,7 +124,8 @@ int labels_clean_up(struct netlink *netlink, const struct instances *instances)
         for (size_t j = 0; j < instance->virtual_ip_count; j++) {
             const struct ip *vip = &instance->virtual_ips[j].ip;
             uint32_t found = 0;
-            int result = vip->family == AF_INET6 ? netlink_get_label(netlink, vip, &found) : -ENOENT;
+            int result =
+                vip->family == AF_INET6 ? netlink_get_label(netlink, vip, &found) : -ENOENT;
             if (result == 0 && found == instance->address_label) {
                 result = netlink_set_label(netlink, vip, NULL);
                 count++;

@@ -102,7 +102,8 @@ static int release(struct seat *seat, struct error *error)
     struct vip_changes changes = {0};
     int result = vips_release(seat->netlink, &site, &changes, error);
     if (changes.removed && !state->holding)
-        log_info("vrid %u: removed a virtual IP that this node does not hold", seat->settings->vrid);
+        log_info("vrid %u: removed a virtual IP that this node does not hold",
+                 seat->settings->vrid);
     state->holding = state->unheralded = false;
     state->failures = 0;
     return result;

@@ -23,7 +23,7 @@ struct seat {
         struct link link; /* the last one chosen, or zeros */
         bool has_link;
         bool master;
-        bool holding;   /* master, with every VIP in the kernel */
+        bool holding;    /* master, with every VIP in the kernel */
         bool unheralded; /* the neighbours need telling again */
         msec_t renew_at;
 
