@@ -11,11 +11,13 @@ LINT=(clang-format clang-tidy flake8 mypy python3-pytest python3-typeshed shellc
 PEERS=(haproxy keepalived libnginx-mod-stream microsocks nginx tinyproxy-bin)
 TEST=(curl python3-pytest-timeout python3-pytest-xdist
     busybox-static cpio debootstrap e2fsprogs kmod qemu-system-x86 xz-utils)
+TEST+=(bash-completion chromium chromium-driver debhelper fakeroot fonts-dejavu-core lintian man-db
+    prometheus python3-selenium zsh)
 FUZZ=(clang libclang-rt-dev llvm)
 BENCH=(iperf3 wrk)
 
 # Packages that bring a service. The tests run their own copies, inside namespaces.
-SERVICES=(haproxy iperf3 keepalived nginx)
+SERVICES=(haproxy iperf3 keepalived nginx prometheus)
 
 # What the systemd machine has, beyond a minimal Debian: cplb's libraries and the harness's tools.
 GUEST=(systemd systemd-sysv udev dbus kmod python3 iproute2 nftables procps libcap2 libcurl4

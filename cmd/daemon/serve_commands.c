@@ -133,22 +133,22 @@ static int live(const struct daemon_options *options, struct spec *spec,
 static int serve(const struct arguments *arguments, enum balancer_role role)
 {
     struct daemon_options options = {.role = role, .arguments = arguments};
-    int code = read_log_flags(&options, arguments);
-    if (code != EXIT_SUCCESS)
-        return code;
-    signals_prepare();
-
     struct inheritance inheritance;
     struct spec *spec = NULL;
     struct error error;
-    if (inheritance_receive(&inheritance, &error) < 0)
-        code = give_up(arguments, &inheritance, error.message);
-    else
+    signals_prepare();
+
+    int code = inheritance_receive(&inheritance, &error) < 0
+                   ? give_up(arguments, &inheritance, error.message)
+                   : read_log_flags(&options, arguments);
+    if (code == EXIT_SUCCESS)
         code = obtain_spec(&spec, &options, &inheritance);
 
     if (code == EXIT_SUCCESS && !inheritance.is_trial) {
         code = live(&options, spec, &inheritance);
     } else {
+        if (code == EXIT_USAGE)
+            upgrade_go_back(&inheritance, arguments->argv, "it does not accept the daemon's flags");
         code = code == EXIT_SUCCESS ? pass_trial(spec) : code;
         spec_free(spec);
     }
