@@ -2,6 +2,7 @@
 unit_tests = []
 fuzz_targets = []
 test_support = files('main.c')
+test_extras = {} # what one test alone is linked with
 
 foreach folder : [
   'base',
@@ -35,7 +36,7 @@ if check.found()
       name,
       path,
       link_with: [support, core],
-      dependencies: [libraries, check],
+      dependencies: [libraries, check, test_extras.get(path, [])],
       include_directories: root,
       build_by_default: false,
     )

@@ -1,0 +1,178 @@
+"""What gets installed: the Debian package, its units under real systemd, and its manuals."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from inttest.harness import (ROOT, VIP, Traffic, ask_name, cplb_binary, make_spec, run_cplb,
+                             wait_until)
+
+PACKAGING = ROOT / "packaging"
+
+
+def output(*argv, **options):
+    done = subprocess.run(argv, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+                          **options)
+    assert done.returncode == 0, done.stdout[-5000:]
+    return done.stdout
+
+
+def commands():
+    listing = run_cplb("--help").stdout.split("Commands:\n")[1].split("\n\n")[0]
+    return [line.split()[0] for line in listing.splitlines()]
+
+
+def test_help_and_manuals_know_every_command_and_flag():
+    manuals = [(PACKAGING / "man/cplb.8").read_text().replace("\\-", "-"),
+               (ROOT / "docs/commands.md").read_text()]
+    for command in commands():
+        flags, examples = run_cplb(command, "--help").stdout.split("Flags:\n")[1].split("Examples:")
+        assert f"cplb {command}" in examples
+        for word in [command, *re.findall(r"--[a-z-]+", flags)]:
+            assert all(word in manual for manual in manuals), word
+
+
+@pytest.mark.parametrize("line, expected", [
+    ("cplb ha", ["handover"]),
+    ("cplb status --", ["--json", "--watch", "--run-dir", "--help"]),
+    ("cplb routes re", ["reset"]),
+    ("cplb check -c LIC", ["LICENSE"]),
+])
+def test_bash_completes(line, expected):
+    script = (f". /usr/share/bash-completion/bash_completion; . {PACKAGING}/completions/cplb.bash\n"
+              f"COMP_LINE='{line}' COMP_POINT={len(line)} COMP_WORDS=({line})\n"
+              f"COMP_CWORD={line.count(' ')}; _cplb 2>/dev/null; echo \"${{COMPREPLY[@]}}\"")
+    path = f"{cplb_binary().parent}:{os.environ['PATH']}"
+    assert output("bash", "-c", script, cwd=ROOT, env={"PATH": path}).split() == expected
+
+
+def test_zsh_completes():
+    def offered(*words):
+        script = ("_describe() { print -l ${(P)2} }; words=($@); CURRENT=$#words\n"
+                  f". {PACKAGING}/completions/cplb.zsh")
+        return dict(line.split(":", 1) for line in
+                    output("zsh", "-fc", script, "zsh", cplb_binary(), *words).splitlines())
+    assert list(offered("x")) == commands()
+    assert offered("status", "--")["--json"] == "print JSON"
+
+
+def test_the_static_pods_command_and_capabilities_do_the_job(lab):
+    container, = yaml.safe_load((PACKAGING / "static-pod.yaml").read_text())["spec"]["containers"]
+    granted = ",".join(["-all", *(f"+{name.lower()}" for name in
+                                  container["securityContext"]["capabilities"]["add"])])
+    lab.server(lab.c1)
+    binary = lab.c1.write("cplb", cplb_binary().read_bytes(), 0o755)
+    lab.daemon(lab.c1, make_spec(), mode=container["args"][0], binary=binary,
+               prefix=["setpriv", "--no-new-privs", "--bounding-set", granted, "--inh-caps=-all"])
+    assert wait_until(lambda: ask_name(lab.client), "service") == "c1"
+    probe = container["livenessProbe"]["httpGet"]
+    lab.c1.run("curl", "-fsS", "--noproxy", "*", "http://{host}:{port}{path}".format(**probe))
+
+
+@pytest.fixture(scope="module")
+def package(tmp_path_factory):
+    """Built from a copy of the tracked files, which is gone before any test begins."""
+    directory = tmp_path_factory.mktemp("package")
+    source = directory / "cplb"
+    for name in output("git", "ls-files", cwd=ROOT).splitlines():
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, source / name)
+    output("dpkg-buildpackage", "-b", "--no-sign", cwd=source)
+    shutil.rmtree(source)
+    return next(directory.glob("cplb_*.deb"))
+
+
+@pytest.mark.vm
+@pytest.mark.timeout(600)
+def test_the_package_is_clean_and_hardened(package, tmp_path):
+    assert not re.search(r"^[EW]:", output("lintian", "--fail-on", "error,warning", package), re.M)
+    output("dpkg-deb", "-x", package, tmp_path)
+    headers = output("readelf", "-dlW", "--dyn-syms", tmp_path / "usr/bin/cplb")
+    assert all(mark in headers for mark in ("BIND_NOW", "PIE", "GNU_RELRO", "__stack_chk_fail"))
+    for path in ("man/man8/cplb.8.gz", "man/man5/cplb.yaml.5.gz", "doc/cplb/docs/spec.md",
+                 "bash-completion/completions/cplb", "zsh/vendor-completions/_cplb",
+                 "cplb/alerts.yaml", "cplb/dashboard.json"):
+        assert (tmp_path / "usr/share" / path).is_file()
+
+
+def unit(machine, name, field):
+    return machine.run("systemctl", "show", "--value", "-p", field, name).stdout.strip()
+
+
+def check_controller(lab, machine, package):
+    spec = machine.run("cplb", "init", "--vip", f"{VIP}/24").stdout
+    machine.write("/etc/cplb/cplb.yaml", spec + f"---\ncplb: {{backends: [{lab.c2.address}]}}\n")
+    machine.run("systemctl enable --now cplb")
+    pid = unit(machine, "cplb", "MainPID")
+    assert machine.run("ps", "-o", "user=", pid).stdout.strip() == "cplb"
+    assert wait_until(lambda: ask_name(lab.client), "service", machine.patience) == "c2"
+
+    with Traffic(lab.client, pause=0.5, timeout=60) as traffic:
+        machine.write("/etc/cplb/cplb.yaml", spec + f"---\ncplb: {{backends: [{lab.c3.address}]}}\n")
+        machine.run("systemctl reload cplb")
+        assert ask_name(lab.client) == "c3"
+        assert "upgraded" in machine.run("dpkg", "-i", machine.visible(package)).stdout
+        traffic.wait_for_progress(timeout=machine.patience)
+    assert not traffic.failed and not traffic.broken
+    assert unit(machine, "cplb", "MainPID") == pid
+    assert machine.run("readlink", f"/proc/{pid}/exe").stdout.strip() == "/usr/bin/cplb"
+    fed = unit(machine, "cplb", "WatchdogTimestampMonotonic")
+    wait_until(lambda: unit(machine, "cplb", "WatchdogTimestampMonotonic") != fed, "the watchdog")
+    assert "backup -> master" in machine.run("journalctl -u cplb -p info..info").stdout
+
+    machine.run("systemctl stop cplb")
+    assert unit(machine, "cplb", "Result") == "success"
+    assert not machine.has_address(VIP) and "cplb" not in machine.ruleset()
+
+
+def check_path_unit(lab, machine):
+    """The test machine's own HAProxy runs in the guest, under a unit like Debian's."""
+    libraries = machine.visible(Path("/usr/lib/x86_64-linux-gnu"))
+    machine.write("/etc/systemd/system/haproxy.service", f"""\
+[Service]
+Type=notify
+Environment=LD_LIBRARY_PATH={libraries}
+ExecStart={libraries}/../../sbin/haproxy -Ws -f /var/lib/cplb/haproxy.conf
+ExecReload=/bin/kill -USR2 $MAINPID
+""")
+    external = {"type": "haproxy", "path": "/var/lib/cplb/haproxy.conf"}
+    machine.write("/etc/cplb/cplb.yaml",
+                  yaml.dump(make_spec(external=external, backends=[lab.c2.address])))
+    machine.run("systemctl enable --now cplb-reload@haproxy.path")
+    machine.run("systemctl start cplb")
+    wait_until(lambda: ask_name(lab.client) == "c2", "HAProxy to start", machine.patience)
+    machine.run("cplb", "routes", "set", lab.c3.address)
+    wait_until(lambda: ask_name(lab.client) == "c3", "HAProxy to reload", machine.patience)
+    machine.run("systemctl stop cplb haproxy")
+
+
+def check_agent(lab, machine):
+    machine.write("/etc/cplb/agent.yaml", f"cplb: {{backends: [{lab.c2.address}]}}\n")
+    machine.run("systemctl start cplb-agent")
+    assert ask_name(machine, "127.0.0.1", 6444, timeout=30) == "c2"
+
+
+@pytest.mark.vm
+@pytest.mark.timeout(900)
+def test_the_package_lives_under_systemd(lab, package):
+    lab.server(lab.c2)
+    lab.server(lab.c3)
+    machine, = lab.machines("c1", systemd=True)
+    machine.run("dpkg", "-i", machine.visible(package))
+    assert unit(machine, "cplb", "ActiveState") == "inactive"
+    try:
+        check_controller(lab, machine, package)
+        check_path_unit(lab, machine)
+        check_agent(lab, machine)
+    finally:
+        print(machine.run("journalctl -n 80 -u cplb* -u haproxy").stdout)
+
+    machine.run("dpkg --purge cplb")
+    assert "cplb" not in machine.run("ps -eo comm").stdout
+    left = machine.run("find /usr /lib/ /run /var/lib /etc/systemd -xdev -name cplb*").stdout
+    assert not left.split()
