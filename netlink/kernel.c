@@ -245,7 +245,7 @@ static int match_label(void *context, struct nlmsghdr *message)
     struct label_search *search = context;
     struct nlattr *fields[IFAL_MAX + 1];
     const struct ifaddrlblmsg *header = nlmsg_data(message);
-    if (nlmsg_parse(message, sizeof(*header), fields, IFAL_MAX, NULL) == 0 &&
+    if (!search->found && nlmsg_parse(message, sizeof(*header), fields, IFAL_MAX, NULL) == 0 &&
         header->ifal_prefixlen == SINGLE_IPV6 && header->ifal_index == 0 && fields[IFAL_LABEL] &&
         fields[IFAL_ADDRESS] &&
         nla_memcmp(fields[IFAL_ADDRESS], search->ip->bytes, ip_size(search->ip)) == 0) {
@@ -268,16 +268,25 @@ int netlink_get_label(struct netlink *netlink, const struct ip *ip, uint32_t *la
     return search.found ? 0 : -ENOENT;
 }
 
-int netlink_set_label(struct netlink *netlink, const struct ip *ip, const uint32_t *label)
+static int send_label(struct netlink *netlink, int type, const struct ip *ip, uint32_t label)
 {
     const struct ifaddrlblmsg header = {.ifal_family = AF_INET6, .ifal_prefixlen = SINGLE_IPV6};
-    struct nl_msg *request =
-        request_new(label ? RTM_NEWADDRLABEL : RTM_DELADDRLABEL,
-                    label ? NLM_F_CREATE | NLM_F_REPLACE : 0, &header, sizeof(header));
+    struct nl_msg *request = request_new(type, 0, &header, sizeof(header));
     if (request) {
         nla_put(request, IFAL_ADDRESS, (int)ip_size(ip), ip->bytes);
-        nla_put_u32(request, IFAL_LABEL, label ? *label : 0); /* a deletion needs one too */
+        nla_put_u32(request, IFAL_LABEL, label);
     }
-    int result = request_send(netlink->requests, request, NULL, NULL);
-    return !label && result == -ESRCH ? 0 : result;
+    return request_send(netlink->requests, request, NULL, NULL);
+}
+
+/* NLM_F_REPLACE finds only the newest of the /128s, and adds a duplicate for any other. */
+int netlink_set_label(struct netlink *netlink, const struct ip *ip, const uint32_t *label)
+{
+    int result;
+    do
+        result = send_label(netlink, RTM_DELADDRLABEL, ip, 0);
+    while (result == 0);
+    if (result != -ESRCH)
+        return result;
+    return label ? send_label(netlink, RTM_NEWADDRLABEL, ip, *label) : 0;
 }

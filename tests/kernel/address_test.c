@@ -46,7 +46,8 @@ static void tear_down(void)
 static const char *choose(void)
 {
     ck_assert_int_eq(netlink_update(netlink), 0);
-    const struct link *link = network_choose_link(netlink_network(netlink), &settings, &last, &error);
+    const struct link *link =
+        network_choose_link(netlink_network(netlink), &settings, &last, &error);
     if (!link)
         return error.message;
     last = *link;
@@ -277,7 +278,8 @@ START_TEST(adverts_have_a_source_that_is_no_vip)
     settings.unicast_peer_count = 2;
     ck_assert_str_eq(source_or_fault(), "192.0.2.12");
     settings.unicast_source = sandbox_ip("192.0.2.14");
-    ck_assert_str_eq(source_or_fault(), "unicastSourceIP 192.0.2.14 is not an address of this host");
+    ck_assert_str_eq(source_or_fault(),
+                     "unicastSourceIP 192.0.2.14 is not an address of this host");
 
     settings = (struct instance_settings){0};
     set_vip(0, "2001:db8::100/64");
