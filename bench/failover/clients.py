@@ -1,0 +1,188 @@
+"""The clients whose experience is measured, and the light server that they talk to."""
+
+import errno
+import math
+import select
+import socket
+import struct
+import time
+from dataclasses import dataclass
+
+from inttest.harness import API_PORT, VIP, NamespaceHost
+
+SERVER = f"""
+global
+    maxconn 8000
+    nbthread 1
+frontend api
+    mode http
+    bind :{API_PORT}
+    timeout client 1h
+    # Sheds the connections of balancers that have lost power.
+    option clitcpka
+    clitcpka-idle 2s
+    clitcpka-intvl 1s
+    http-request return status 200
+"""
+REQUEST = b"GET / HTTP/1.1\r\nHost: api\r\n\r\n"
+ANSWER = b"HTTP/1.1 200"
+
+ATTEMPT_GAP = 0.005  # between new connections
+ATTEMPT_LIMIT = 0.25  # a new connection that takes longer has not worked
+PROOF = 1.0  # new connections must all work for this long
+SILENT_LIMIT = 5.0  # a silent client that knows nothing by then has not been told
+GIVE_UP = 30.0
+
+
+def start_server(host: NamespaceHost) -> None:
+    host.spawn("haproxy", "-db", "-f", host.write("server.cfg", SERVER), name="server")
+
+
+def discard(connection: socket.socket) -> None:
+    """With a reset, so that no port is left in TIME_WAIT and nothing is sent again later."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    connection.close()
+
+
+def answered(connection: socket.socket) -> bool:
+    try:
+        return connection.recv(4096).startswith(ANSWER)
+    except OSError:
+        return False
+
+
+class Crowd:
+    """Connections that have each had one answer, and are silent from then on."""
+
+    BATCH = 200
+
+    def __init__(self, host: NamespaceHost, port: int, count: int) -> None:
+        self.connections: list[socket.socket] = []
+        with host.namespace.entered():
+            while (missing := count - len(self.connections)) > 0:
+                batch = [socket.create_connection((VIP, port), 10)
+                         for _ in range(min(missing, self.BATCH))]
+                self.connections += batch
+                assert self._broken(batch, 10) == 0, "the balancer does not serve"
+
+    def __enter__(self) -> "Crowd":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for connection in self.connections:
+            discard(connection)
+
+    @staticmethod
+    def _broken(connections: list[socket.socket], patience: float) -> int:
+        for connection in connections:
+            try:
+                connection.send(REQUEST)
+            except OSError:
+                pass  # it gets no answer below
+        deadline = time.monotonic() + patience
+        broken = 0
+        for connection in connections:
+            connection.settimeout(max(deadline - time.monotonic(), 0))
+            broken += not answered(connection)
+        return broken
+
+    def broken(self) -> int:
+        """How many get no answer to a further request."""
+        return self._broken(self.connections, SILENT_LIMIT)
+
+
+@dataclass
+class Attempt:
+    connection: socket.socket
+    start: float
+    asked: bool = False
+    answered_at: float | None = None
+
+
+class Observer:
+    """Opens a new connection every few milliseconds, and watches a crowd without disturbing it."""
+
+    def __init__(self, host: NamespaceHost, port: int, crowd: Crowd) -> None:
+        self._host = host
+        self._port = port
+        self._poller = select.epoll()
+        self._silent = {connection.fileno() for connection in crowd.connections}
+        for descriptor in self._silent:
+            self._poller.register(descriptor, select.EPOLLRDHUP | select.EPOLLONESHOT)
+        self._pending: dict[int, Attempt] = {}
+        self._attempts: list[Attempt] = []
+        self._next_attempt = 0.0
+        self._last_failure = -math.inf  # when the latest attempt that failed was started
+        self.all_told_at = math.inf
+
+    def __enter__(self) -> "Observer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for attempt in self._pending.values():
+            discard(attempt.connection)
+        self._poller.close()
+
+    def _attempt(self, now: float) -> None:
+        connection = self._host.socket(kind=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        attempt = self._pending[connection.fileno()] = Attempt(connection, now)
+        self._attempts.append(attempt)
+        self._next_attempt = now + ATTEMPT_GAP
+        if connection.connect_ex((VIP, self._port)) in (0, errno.EINPROGRESS):
+            self._poller.register(connection, select.EPOLLOUT)
+
+    def _finish(self, attempt: Attempt, worked: bool) -> None:
+        if worked:
+            attempt.answered_at = time.monotonic()
+        else:
+            self._last_failure = max(self._last_failure, attempt.start)
+        del self._pending[attempt.connection.fileno()]
+        discard(attempt.connection)
+
+    def _advance(self, attempt: Attempt, events: int) -> None:
+        if attempt.asked or events != select.EPOLLOUT:
+            self._finish(attempt, answered(attempt.connection))
+            return
+        attempt.asked = True
+        self._poller.modify(attempt.connection, select.EPOLLIN)
+        try:
+            attempt.connection.send(REQUEST)
+        except OSError:
+            self._finish(attempt, False)
+
+    def _step(self) -> None:
+        if (now := time.monotonic()) >= self._next_attempt:
+            self._attempt(now)
+        for descriptor, events in self._poller.poll(max(self._next_attempt - now, 0)):
+            if descriptor in self._pending:
+                self._advance(self._pending[descriptor], events)
+                continue
+            self._silent.remove(descriptor)
+            if not self._silent:
+                self.all_told_at = time.monotonic()
+        for attempt in list(self._pending.values()):
+            if time.monotonic() - attempt.start > ATTEMPT_LIMIT:
+                self._finish(attempt, False)
+
+    def run_until(self, deadline: float) -> None:
+        while time.monotonic() < deadline:
+            self._step()
+
+    def working_again_at(self, cut: float) -> float:
+        """When the first of the connections that have all worked since got its answer."""
+        while (proven := max(self._last_failure, cut) + PROOF) > time.monotonic():
+            if proven > cut + GIVE_UP:
+                return math.inf
+            self.run_until(proven)
+        return next(attempt.answered_at for attempt in self._attempts
+                    if attempt.start > self._last_failure and attempt.answered_at)
+
+    def wait_until_all_told(self, cut: float) -> None:
+        left = cut + SILENT_LIMIT - time.monotonic()
+        for attempt in list(self._pending.values()):
+            self._finish(attempt, False)
+        while self._silent and left > 0:
+            self._silent -= {descriptor for descriptor, _ in self._poller.poll(left)}
+            if not self._silent:
+                self.all_told_at = time.monotonic()
+            left = cut + SILENT_LIMIT - time.monotonic()

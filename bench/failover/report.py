@@ -1,0 +1,82 @@
+"""The table, printed and kept in the manual."""
+
+import math
+import os
+import platform
+import re
+import statistics
+from pathlib import Path
+from typing import NamedTuple
+
+from inttest.harness import ROOT
+
+from .setups import SETUPS
+
+PAGE = ROOT / "docs" / "failover.md"
+BLOCK = re.compile(r"(?<=<!-- bench failover -->\n).*?(?=<!-- end -->)", re.DOTALL)
+
+WORKING = "new connections all work again"
+TOLD = "silent clients all learn that their connection is dead"
+KUBECTL = "a quiet `kubectl wait` sees the next change"
+BROKEN = "connections broken by a planned move"
+FALSE_MOVES = "false moves under load and loss"
+FALSE_RESETS = "connections broken meanwhile"
+ORDER = [WORKING, TOLD, KUBECTL, BROKEN, FALSE_MOVES, FALSE_RESETS]
+
+
+class Row(NamedTuple):
+    measure: str
+    connections: int = 0
+
+    def label(self) -> str:
+        return f"{self.measure}, {self.connections:,} open" if self.connections else self.measure
+
+
+Samples = dict[Row, list[float]]
+Table = dict[str, list[str]]  # the cells of each row, by its label
+
+
+def _cell(row: Row, samples: list[float]) -> str:
+    def show(value: float) -> str:
+        if row.measure in (WORKING, TOLD, KUBECTL):
+            return "never" if math.isinf(value) else f"{value:.{2 if value < 10 else 0}f} s"
+        return f"{value:,.0f}"
+
+    if not samples:
+        return "-"
+    if row.measure in (FALSE_MOVES, FALSE_RESETS) or math.isinf(min(samples)):
+        return show(samples[0])
+    return f"{show(statistics.median(samples))} ({show(max(samples))})"
+
+
+def tabulate(results: dict[str, Samples]) -> Table:
+    rows = sorted({row for samples in results.values() for row in samples})
+    return {row.label(): [_cell(row, results.get(name, {}).get(row, [])) for name in SETUPS]
+            for row in rows}
+
+
+def _machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    release = ".".join(platform.release().split(".")[:2])
+    return (f"Measured on {len(os.sched_getaffinity(0))} cores of "
+            f"{model[1] if model else platform.machine()}, Linux {release}.")
+
+
+def render(table: Table) -> str:
+    def rank(label: str) -> tuple[int, int]:
+        return next(i for i, measure in enumerate(ORDER) if label.startswith(measure)), len(label)
+
+    lines = [["median (worst)", *(heading for heading, _ in SETUPS.values())],
+             ["---"] * (len(SETUPS) + 1),
+             *([label, *table[label]] for label in sorted(table, key=rank))]
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines) + f"\n{_machine()}\n"
+
+
+def record(table: Table) -> None:
+    """Replaces the rows that were measured, and keeps the others."""
+    page = PAGE.read_text()
+    block = BLOCK.search(page)
+    assert block, f"{PAGE} has no place for the table"
+    rows = [line.strip("| ").split(" | ") for line in block[0].splitlines() if line[:1] == "|"]
+    kept = {label: cells for label, *cells in rows[2:]}
+    PAGE.write_text(page[:block.start()] + render(kept | table) + page[block.end():])

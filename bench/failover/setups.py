@@ -1,0 +1,166 @@
+"""The balancers that are compared, behind one interface."""
+
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from inttest.harness import (API_PORT, CONTROLLERS, PROXY_PORT, VIP, Lab, NamespaceHost, Process,
+                             make_spec, wait_until)
+
+KEEPALIVED = """
+global_defs {{
+    vrrp_version {version}
+}}
+vrrp_instance api {{
+    state BACKUP
+    interface eth0
+    virtual_router_id 51
+    priority 200
+    advert_int {seconds:g}
+    {authentication}
+    virtual_ipaddress {{
+        {vip}/24
+    }}
+}}
+"""
+PASSWORD = "authentication {\n auth_type PASS\n auth_pass lab-pass\n }"
+
+HAPROXY = """
+global
+    maxconn 8000
+    stats socket {socket}
+listen api
+    mode tcp
+    bind :{port}
+    balance roundrobin
+    timeout connect {interval}ms
+    timeout client 1h
+    timeout server 1h
+    retries 3
+    option redispatch 1
+    default-server check inter {interval}ms rise 2 fall 2 on-marked-down shutdown-sessions
+"""
+
+
+class Setup(ABC):
+    """A VIP and a balancer on each of a lab's controllers."""
+
+    port: int  # where clients find it on the VIP
+
+    def __init__(self, lab: Lab) -> None:
+        self.hosts = lab.controllers
+
+    @abstractmethod
+    def start(self, host: NamespaceHost) -> None: ...
+
+    @abstractmethod
+    def stop(self, host: NamespaceHost) -> None:
+        """On a host that is unplugged, so that it can come back as if it had been rebooted."""
+
+    @abstractmethod
+    def ready(self, host: NamespaceHost) -> bool:
+        """Whether it takes part in the election and has every backend in rotation."""
+
+    @abstractmethod
+    def move(self, holder: NamespaceHost) -> None:
+        """Moves the VIP in the gentlest way that there is."""
+
+    @abstractmethod
+    def claims(self) -> int:
+        """How often the running programs have become master."""
+
+    def holders(self) -> list[NamespaceHost]:
+        return [host for host in self.hosts if host.has_address(VIP)]
+
+    def settle(self) -> NamespaceHost:
+        def holder() -> NamespaceHost | None:
+            holders = self.holders()
+            return holders[0] if len(holders) == 1 and all(map(self.ready, self.hosts)) else None
+        return wait_until(holder, "the cluster to settle", 90)
+
+
+class Cplb(Setup):
+    port = API_PORT
+
+    def __init__(self, lab: Lab, kubeconfig: Path | None, **settings: Any) -> None:
+        super().__init__(lab)
+        if kubeconfig:
+            settings["discovery"] = {"kubeconfig": str(kubeconfig)}
+        else:
+            settings["health"] = {"type": "http"}
+        spec = make_spec(quick=False, **settings)
+        self.daemons = {host: lab.daemon(host, spec, start=False) for host in self.hosts}
+
+    def start(self, host: NamespaceHost) -> None:
+        self.daemons[host].start(wait=False)
+
+    def stop(self, host: NamespaceHost) -> None:
+        self.daemons[host].kill()
+        self.daemons[host].cli("cleanup", "-c", self.daemons[host].spec_path)
+
+    def ready(self, host: NamespaceHost) -> bool:
+        status = self.daemons[host].status()
+        instance = status["instances"][0]
+        return (instance["holder"] is not None
+                and sum(peer["channel"] for peer in instance["peers"]) == len(self.hosts) - 1
+                and [backend["state"] for backend in status["backends"]] == ["up"] * 3)
+
+    def move(self, holder: NamespaceHost) -> None:
+        self.daemons[holder].cli("handover")
+
+    def claims(self) -> int:
+        return sum(daemon.log().count("-> master") for daemon in self.daemons.values())
+
+
+class KeepalivedWithHaproxy(Setup):
+    port = PROXY_PORT
+
+    def __init__(self, lab: Lab, kubeconfig: Path | None, interval: int) -> None:
+        super().__init__(lab)
+        version = 2 if interval >= 1000 else 3
+        servers = "".join(f"    server c{i} {address}:{API_PORT}\n"
+                          for i, address in enumerate(CONTROLLERS))
+        for host in self.hosts:
+            host.write("keepalived.conf", KEEPALIVED.format(
+                version=version, seconds=interval / 1000, vip=VIP,
+                authentication=PASSWORD if version == 2 else ""))
+            host.write("haproxy.cfg", HAPROXY.format(
+                socket=host.directory / "stats", port=self.port, interval=interval) + servers)
+        self.keepaliveds: dict[NamespaceHost, Process] = {}
+        self.haproxies: dict[NamespaceHost, Process] = {}
+
+    def start(self, host: NamespaceHost) -> None:
+        self.haproxies[host] = host.spawn("haproxy", "-db", "-f", host.directory / "haproxy.cfg")
+        self.keepaliveds[host] = host.spawn("keepalived", "--dont-fork", "--log-console", "--vrrp",
+                                            "--no-syslog", "-f", host.directory / "keepalived.conf")
+
+    def stop(self, host: NamespaceHost) -> None:
+        self.haproxies[host].kill()
+        self.keepaliveds[host].stop()
+
+    def ready(self, host: NamespaceHost) -> bool:
+        with host.socket(socket.AF_UNIX) as stats:
+            stats.connect(str(host.directory / "stats"))
+            stats.sendall(b"show stat -1 4 -1\n")
+            servers_up = stats.makefile().read().count(",UP,")
+        return servers_up == 3 and "Entering BACKUP" in self.keepaliveds[host].log()
+
+    def move(self, holder: NamespaceHost) -> None:
+        self.keepaliveds[holder].stop()
+
+    def claims(self) -> int:
+        return sum(process.log().count("Entering MASTER") for process in self.keepaliveds.values())
+
+
+# By the name that selects it: its column's heading, and how to make it. With a kubeconfig, the
+# backends are real API servers.
+SETUPS: dict[str, tuple[str, Callable[[Lab, Path | None], Setup]]] = {
+    "keepalived": ("keepalived + HAProxy, k0s's timers",
+                   partial(KeepalivedWithHaproxy, interval=1000)),
+    "keepalived-100ms": ("the same at 100 ms", partial(KeepalivedWithHaproxy, interval=100)),
+    "cplb": ("cplb, k0s's timers", Cplb),
+    "cplb-100ms": ("cplb, `detectAfter: 100ms`", partial(Cplb, failover={"detectAfter": "100ms"})),
+}
