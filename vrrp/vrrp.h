@@ -79,6 +79,8 @@ struct vrrp_events {
     /* On a gain, add the addresses before returning: the announcement and advert follow at once. */
     void (*role_changed)(void *context, struct vrrp_instance *instance,
                          const struct vrrp_change *change);
+    /* vrrp_instance_holder has a new answer. It comes after any role_changed. */
+    void (*holder_changed)(void *context, struct vrrp_instance *instance);
     /* A split brain ended with this node still master, so the rival's clients are stranded. */
     void (*rival_left)(void *context, struct vrrp_instance *instance, const struct ip *rival);
     /* A reload or vrrp_free is about to free it. It is no longer master, and has no peers. */
@@ -117,6 +119,8 @@ const struct instance_settings *vrrp_instance_settings(const struct vrrp_instanc
 /* Safe in an event. NULL while in `fault`. */
 const struct vrrp_link *vrrp_instance_link(const struct vrrp_instance *instance);
 bool vrrp_is_master(const struct vrrp_instance *instance);
+/* Safe in an event. The other node that holds the VIPs; NULL if this one does, or none is known. */
+const struct ip *vrrp_instance_holder(const struct vrrp_instance *instance);
 /* Safe in an event. A peer's host addresses, `peer` itself first; 0 for a stranger. */
 size_t vrrp_peer_addresses(const struct vrrp_instance *instance, const struct ip *peer,
                            struct ip addresses[VRRP_MAX_HOST_ADDRESSES + 1]);

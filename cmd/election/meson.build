@@ -1,0 +1,12 @@
+sources += files(
+  'clean_up.c',
+  'election.c',
+  'host.c',
+  'labels.c',
+  'outbox.c',
+  'queue.c',
+  'seat.c',
+  'site.c',
+  'vips.c',
+  'wiring.c',
+)

@@ -1,0 +1,220 @@
+#include "vrrp/message.h"
+
+/* Keeps a tag from passing for that of an advert, which is made with the same keys. */
+static const char tag_label[] = "cplb peer";
+
+enum { TAGGED_MAX_SIZE = sizeof tag_label + 2 * 16 + MESSAGE_MAX_SIZE };
+
+static void write_duration(struct writer *writer, msec_t duration)
+{
+    write_number(writer, duration == NEVER ? UINT32_MAX : MIN(duration, UINT32_MAX - 1), 4);
+}
+
+static msec_t read_duration(struct reader *reader)
+{
+    msec_t duration = (msec_t)read_number(reader, 4);
+
+    return duration == UINT32_MAX ? NEVER : duration;
+}
+
+static void write_ip(struct writer *writer, const struct ip *ip)
+{
+    write_number(writer, ip_size(ip), 1);
+    write_bytes(writer, ip->bytes, ip_size(ip));
+}
+
+static struct ip read_ip(struct reader *reader)
+{
+    size_t size = read_number(reader, 1);
+    struct ip ip = {0};
+
+    if (size == 4 || size == 16) {
+        ip.family = size == 4 ? AF_INET : AF_INET6;
+        read_bytes(reader, ip.bytes, size);
+    } else if (size != 0) {
+        reader->failed = true;
+    }
+    return ip;
+}
+
+static void write_ips(struct writer *writer, const struct ip *ips, size_t count)
+{
+    write_number(writer, count, 1);
+    for (size_t i = 0; i < count; i++)
+        write_ip(writer, &ips[i]);
+}
+
+/* Skips what does not fit, since a later release may allow more. */
+static size_t read_ips(struct reader *reader, struct ip *ips, size_t capacity)
+{
+    size_t kept = 0;
+
+    for (size_t left = read_number(reader, 1); left > 0; left--) {
+        struct ip ip = read_ip(reader);
+
+        if (kept < capacity && ip_is_set(&ip))
+            ips[kept++] = ip;
+    }
+    return kept;
+}
+
+static void write_text(struct writer *writer, const char *text)
+{
+    write_number(writer, strlen(text), 1);
+    write_bytes(writer, text, strlen(text));
+}
+
+static void read_text(struct reader *reader, char text[IDENTITY_TEXT_SIZE])
+{
+    size_t size = read_number(reader, 1);
+
+    if (size >= IDENTITY_TEXT_SIZE) {
+        reader->failed = true;
+        size = 0;
+    }
+    read_bytes(reader, text, size);
+    text[size] = '\0';
+}
+
+static void write_heartbeat(struct writer *writer, const struct heartbeat *heartbeat,
+                            const struct introduction *introduction)
+{
+    const struct identity *identity = &introduction->identity;
+
+    write_number(writer, heartbeat->role, 1);
+    write_number(writer, heartbeat->priority, 1);
+    write_number(writer, heartbeat->witnesses, 1);
+    write_number(writer, heartbeat->flags, 2);
+    write_number(writer, heartbeat->period, 2);
+    write_duration(writer, heartbeat->patience);
+    write_duration(writer, heartbeat->tenure);
+    write_duration(writer, heartbeat->client_age);
+    write_number(writer, introduction->advert_sequence, 8);
+    write_ip(writer, &heartbeat->holder);
+    write_ip(writer, &heartbeat->successor);
+    write_ips(writer, introduction->virtual_ips, introduction->virtual_ip_count);
+    write_ips(writer, identity->addresses, identity->address_count);
+    write_text(writer, identity->name);
+    write_text(writer, identity->version);
+    write_text(writer, identity->spec_digest);
+}
+
+/* Whatever follows the known fields belongs to a later release. */
+static bool read_heartbeat(struct reader *reader, struct heartbeat *heartbeat,
+                           struct introduction *introduction)
+{
+    struct identity *identity = &introduction->identity;
+    uint64_t role = read_number(reader, 1);
+
+    if (role > ROLE_MASTER)
+        return false;
+    heartbeat->role = role;
+    heartbeat->priority = read_number(reader, 1);
+    heartbeat->witnesses = read_number(reader, 1);
+    heartbeat->flags = read_number(reader, 2);
+    heartbeat->period = (msec_t)read_number(reader, 2);
+    heartbeat->patience = read_duration(reader);
+    heartbeat->tenure = read_duration(reader);
+    heartbeat->client_age = read_duration(reader);
+    introduction->advert_sequence = read_number(reader, 8);
+    heartbeat->holder = read_ip(reader);
+    heartbeat->successor = read_ip(reader);
+    introduction->virtual_ip_count = read_ips(reader, introduction->virtual_ips, MAX_VIRTUAL_IPS);
+    identity->address_count = read_ips(reader, identity->addresses, VRRP_MAX_HOST_ADDRESSES);
+    read_text(reader, identity->name);
+    read_text(reader, identity->version);
+    read_text(reader, identity->spec_digest);
+    return !reader->failed && heartbeat->period > 0 && heartbeat->priority > 0 &&
+           heartbeat->tenure != NEVER;
+}
+
+void message_encode(struct writer *writer, const struct message *message,
+                    const struct introduction *introduction)
+{
+    write_number(writer, MESSAGE_VERSION, 1);
+    write_number(writer, message->type, 1);
+    write_number(writer, message->vrid, 1);
+    write_number(writer, message->keyed, 1);
+    write_number(writer, message->key_id, 1);
+    write_number(writer, 0, 3);
+    write_number(writer, message->session, 8);
+    write_number(writer, message->sequence, 8);
+    write_number(writer, message->challenge, 8);
+    write_number(writer, message->echo, 8);
+    if (message->type == MESSAGE_HEARTBEAT)
+        write_heartbeat(writer, &message->heartbeat, introduction);
+    else
+        write_bytes(writer, message->payload, message->payload_size);
+}
+
+enum drop message_decode(struct message *message, struct introduction *introduction,
+                         const struct packet *packet)
+{
+    if (packet->size < MESSAGE_HEADER_SIZE + TAG_SIZE || packet->size > MESSAGE_MAX_SIZE)
+        return DROP_LENGTH;
+
+    struct reader reader = {packet->bytes, packet->size - TAG_SIZE};
+    if (read_number(&reader, 1) != MESSAGE_VERSION)
+        return DROP_VERSION;
+    uint64_t type = read_number(&reader, 1);
+    if (type != MESSAGE_HEARTBEAT && type != MESSAGE_PAYLOAD)
+        return DROP_TYPE;
+
+    *message = (struct message){.type = type};
+    message->vrid = read_number(&reader, 1);
+    message->keyed = read_number(&reader, 1) != 0;
+    message->key_id = read_number(&reader, 1);
+    read_number(&reader, 3);
+    message->session = read_number(&reader, 8);
+    message->sequence = read_number(&reader, 8);
+    message->challenge = read_number(&reader, 8);
+    message->echo = read_number(&reader, 8);
+    if (message->session == 0)
+        return DROP_MALFORMED;
+    if (type == MESSAGE_HEARTBEAT)
+        return read_heartbeat(&reader, &message->heartbeat, introduction) ? DROP_NONE
+                                                                          : DROP_MALFORMED;
+    message->payload = reader.next;
+    message->payload_size = reader.left;
+    return DROP_NONE;
+}
+
+static void write_tagged_text(struct writer *text, const struct envelope *envelope,
+                              const uint8_t *bytes, size_t size)
+{
+    write_bytes(text, tag_label, sizeof tag_label);
+    write_bytes(text, envelope->source.bytes, sizeof envelope->source.bytes);
+    write_bytes(text, envelope->destination.bytes, sizeof envelope->destination.bytes);
+    write_bytes(text, bytes, size);
+}
+
+int message_append_tag(struct writer *writer, const struct envelope *envelope,
+                       const struct auth_key *key)
+{
+    uint8_t buffer[TAGGED_MAX_SIZE], tag[TAG_SIZE];
+    struct writer text = {buffer, 0, sizeof buffer};
+
+    write_tagged_text(&text, envelope, writer->bytes, writer->size);
+    int result = tag_compute(tag, key, text.bytes, text.size);
+    if (result == 0)
+        write_bytes(writer, tag, TAG_SIZE);
+    return result;
+}
+
+bool message_is_authentic(const struct packet *packet, const struct auth_key *key)
+{
+    uint8_t buffer[TAGGED_MAX_SIZE];
+    struct writer text = {buffer, 0, sizeof buffer};
+    size_t size = packet->size - TAG_SIZE;
+
+    write_tagged_text(&text, &packet->envelope, packet->bytes, size);
+    return tag_matches(packet->bytes + size, key, text.bytes, text.size);
+}
+
+struct auth_key message_password_key(const struct instance_settings *settings)
+{
+    struct auth_key key = {.size = sizeof settings->password};
+
+    memcpy(key.bytes, settings->password, sizeof settings->password);
+    return key;
+}

@@ -1,0 +1,186 @@
+#include "vrrp/neighbour.h"
+
+#include "vrrp/datagram.h"
+
+#include <errno.h>
+#include <linux/filter.h>
+#include <net/ethernet.h>
+#include <net/if_arp.h>
+#include <netinet/icmp6.h>
+#include <netpacket/packet.h>
+
+enum {
+    ARP_SIZE = 28,
+    ARP_OPERATION_AT = 6,
+    ARP_SENDER_AT = 14,
+    ARP_TARGET_AT = 24,
+    DISCOVERY_SIZE = 32,
+    DISCOVERY_OVERRIDE = 0x20,
+    OPTION_UNIT = 8,
+};
+
+static const struct mac broadcast = {{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}};
+
+/* Replies and announcements alone, so that the LAN's questions wake nobody. */
+static int filter_arp(int fd)
+{
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_H | BPF_ABS, ARP_OPERATION_AT),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ARPOP_REPLY, 4, 0),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, ARP_SENDER_AT),
+        BPF_STMT(BPF_MISC | BPF_TAX, 0),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, ARP_TARGET_AT),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_X, 0, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, ARP_SIZE),
+        BPF_STMT(BPF_RET | BPF_K, 0),
+    };
+    struct sock_fprog program = {ARRAY_SIZE(code), code};
+
+    return setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program);
+}
+
+static int filter_discovery(int fd)
+{
+    struct icmp6_filter filter;
+
+    ICMP6_FILTER_SETBLOCKALL(&filter);
+    ICMP6_FILTER_SETPASS(ND_NEIGHBOR_ADVERT, &filter);
+    return setsockopt(fd, IPPROTO_ICMPV6, ICMP6_FILTER, &filter, sizeof filter);
+}
+
+static int open_arp(void)
+{
+    int fd = socket(AF_PACKET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, htons(ETH_P_ARP));
+
+    return fd < 0 ? -errno : fd;
+}
+
+int neighbour_open(int family)
+{
+    int fd = family == AF_INET ? open_arp() : datagram_open(AF_INET6, SOCK_RAW, IPPROTO_ICMPV6);
+
+    if (fd >= 0 && (family == AF_INET ? filter_arp(fd) : filter_discovery(fd)) < 0) {
+        int result = -errno;
+
+        close(fd);
+        return result;
+    }
+    return fd;
+}
+
+static int send_arp(int fd, const struct vrrp_link *link, int operation, const struct ip *sender,
+                    const struct ip *target)
+{
+    uint8_t bytes[ARP_SIZE];
+    struct writer writer = {bytes, 0, sizeof bytes};
+    struct sockaddr_ll address = {
+        .sll_family = AF_PACKET,
+        .sll_protocol = htons(ETH_P_ARP),
+        .sll_ifindex = link->ifindex,
+        .sll_halen = ETH_ALEN,
+    };
+
+    memcpy(address.sll_addr, &broadcast, ETH_ALEN);
+    write_number(&writer, ARPHRD_ETHER, 2);
+    write_number(&writer, ETH_P_IP, 2);
+    write_number(&writer, ETH_ALEN, 1);
+    write_number(&writer, 4, 1);
+    write_number(&writer, operation, 2);
+    write_bytes(&writer, &link->mac, ETH_ALEN);
+    write_bytes(&writer, sender->bytes, 4);
+    /* Linux takes a reply for gratuitous only if it names the same MAC twice. */
+    write_bytes(&writer, operation == ARPOP_REPLY ? &link->mac : &(struct mac){0}, ETH_ALEN);
+    write_bytes(&writer, target->bytes, 4);
+    if (sendto(fd, bytes, sizeof bytes, 0, (struct sockaddr *)&address, sizeof address) < 0)
+        return -errno;
+    return 0;
+}
+
+/* RFC 4861 sections 4.3 and 4.4. The kernel fills in the checksum. */
+static int send_discovery(int fd, const struct vrrp_link *link, const struct envelope *envelope,
+                          int type, const struct ip *target)
+{
+    bool advert = type == ND_NEIGHBOR_ADVERT;
+    uint8_t bytes[DISCOVERY_SIZE];
+    struct writer writer = {bytes, 0, sizeof bytes};
+
+    write_number(&writer, type, 1);
+    write_number(&writer, 0, 3);
+    write_number(&writer, advert ? DISCOVERY_OVERRIDE : 0, 1);
+    write_number(&writer, 0, 3);
+    write_bytes(&writer, target->bytes, 16);
+    write_number(&writer, advert ? ND_OPT_TARGET_LINKADDR : ND_OPT_SOURCE_LINKADDR, 1);
+    write_number(&writer, 1, 1);
+    write_bytes(&writer, &link->mac, ETH_ALEN);
+    return datagram_send(fd, envelope, 0, bytes, sizeof bytes);
+}
+
+int neighbour_announce(int fd, const struct vrrp_link *link, const struct ip *vip,
+                       enum announcement form)
+{
+    struct envelope all_nodes = {.destination = {AF_INET6, {0xff, 0x02, [15] = 1}},
+                                 .ifindex = link->ifindex};
+
+    if (vip->family == AF_INET)
+        return send_arp(fd, link, form == ANNOUNCE_REPLY ? ARPOP_REPLY : ARPOP_REQUEST, vip, vip);
+    return send_discovery(fd, link, &all_nodes, ND_NEIGHBOR_ADVERT, vip);
+}
+
+int neighbour_probe(int fd, const struct vrrp_link *link, const struct ip *target)
+{
+    struct envelope solicited_node = {
+        link->source, {AF_INET6, {0xff, 0x02, [11] = 1, 0xff}}, link->ifindex};
+
+    if (target->family == AF_INET)
+        return send_arp(fd, link, ARPOP_REQUEST, &link->source, target);
+    memcpy(&solicited_node.destination.bytes[13], &target->bytes[13], 3);
+    return send_discovery(fd, link, &solicited_node, ND_NEIGHBOR_SOLICIT, target);
+}
+
+static int receive_arp(int fd, struct sighting *sighting)
+{
+    uint8_t bytes[ARP_SIZE];
+    struct sockaddr_ll address = {0};
+    socklen_t address_size = sizeof address;
+
+    ssize_t size = recvfrom(fd, bytes, sizeof bytes, 0, (struct sockaddr *)&address, &address_size);
+    if (size < 0)
+        return -errno;
+
+    struct reader reader = {bytes, size};
+    read_number(&reader, 2);
+    if (read_number(&reader, 2) != ETH_P_IP || read_number(&reader, 1) != ETH_ALEN ||
+        read_number(&reader, 1) != 4)
+        return 0;
+    read_number(&reader, 2);
+    *sighting = (struct sighting){address.sll_ifindex, {.family = AF_INET}};
+    read_bytes(&reader, &sighting->mac, ETH_ALEN);
+    read_bytes(&reader, sighting->address.bytes, 4);
+    /* In promiscuous mode, frames of other VLANs arrive as being for another host. */
+    return !reader.failed && address.sll_pkttype != PACKET_OTHERHOST;
+}
+
+static int receive_discovery(int fd, struct sighting *sighting)
+{
+    uint8_t buffer[DATAGRAM_BUFFER_SIZE];
+    struct packet packet;
+
+    int result = datagram_receive(fd, buffer, &packet);
+    if (result < 0)
+        return result;
+
+    struct reader reader = {packet.bytes, packet.size};
+    if (read_number(&reader, 1) != ND_NEIGHBOR_ADVERT || packet.envelope.ttl != LINK_TTL)
+        return 0;
+    read_number(&reader, 7);
+    *sighting = (struct sighting){packet.envelope.ifindex, {.family = AF_INET6}};
+    read_bytes(&reader, sighting->address.bytes, 16);
+    if (reader.left >= OPTION_UNIT && read_number(&reader, 2) == (ND_OPT_TARGET_LINKADDR << 8 | 1))
+        read_bytes(&reader, &sighting->mac, ETH_ALEN);
+    return !reader.failed;
+}
+
+int neighbour_receive(int fd, int family, struct sighting *sighting)
+{
+    return family == AF_INET ? receive_arp(fd, sighting) : receive_discovery(fd, sighting);
+}

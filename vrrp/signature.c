@@ -1,0 +1,157 @@
+#include "vrrp/signature.h"
+
+#include <errno.h>
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
+
+enum {
+    TRAILER_TYPE = 1,
+    PREFIX_SIZE = 20,
+    /* Another implementation's advert can list 255 addresses. */
+    SIGNED_MAX_SIZE = PREFIX_SIZE + ADVERT_HEADER_SIZE + 255 * 16 + ADVERT_TRAILER_SIZE,
+};
+
+static const uint8_t zero_tag[TAG_SIZE];
+
+int tag_compute(uint8_t tag[TAG_SIZE], const struct auth_key *key, const uint8_t *bytes,
+                size_t size)
+{
+    uint8_t digest[EVP_MAX_MD_SIZE];
+
+    if (!HMAC(EVP_sha256(), key->bytes, key->size, bytes, size, digest, NULL))
+        return -ENOMEM;
+    memcpy(tag, digest, TAG_SIZE);
+    return 0;
+}
+
+bool tag_matches(const uint8_t tag[TAG_SIZE], const struct auth_key *key, const uint8_t *bytes,
+                 size_t size)
+{
+    uint8_t expected[TAG_SIZE];
+
+    return tag_compute(expected, key, bytes, size) == 0 &&
+           CRYPTO_memcmp(tag, expected, TAG_SIZE) == 0;
+}
+
+const struct auth_key *auth_find_key(const struct auth_settings *auth, uint8_t id)
+{
+    for (size_t i = 0; i < auth->key_count; i++)
+        if (auth->keys[i].id == id)
+            return &auth->keys[i];
+    return NULL;
+}
+
+const struct auth_key *auth_signing_key(const struct auth_settings *auth)
+{
+    if (auth->mode != AUTH_PERMISSIVE && auth->mode != AUTH_ENFORCE)
+        return NULL;
+    return auth_find_key(auth, auth->active_key);
+}
+
+/* What the HMAC covers. `size` reaches up to the tag. */
+static void write_signed_text(struct writer *text, const struct ip *source, const uint8_t *advert,
+                              size_t size)
+{
+    write_number(text, source->family == AF_INET ? 4 : 6, 1);
+    write_number(text, advert[0] >> 4, 1);
+    write_number(text, advert[1], 1);
+    write_number(text, 0, 1);
+    write_bytes(text, source->bytes, sizeof source->bytes);
+    write_bytes(text, advert, ADVERT_CHECKSUM_OFFSET);
+    write_number(text, 0, 2);
+    write_bytes(text, advert + ADVERT_HEADER_SIZE, size - ADVERT_HEADER_SIZE);
+    write_bytes(text, zero_tag, TAG_SIZE);
+}
+
+int signature_append(struct writer *writer, const struct ip *source, const struct auth_key *key,
+                     uint64_t sequence)
+{
+    uint8_t buffer[PREFIX_SIZE + ADVERT_MAX_SIZE], tag[TAG_SIZE];
+    struct writer text = {buffer, 0, sizeof buffer};
+
+    write_number(writer, TRAILER_TYPE, 1);
+    write_number(writer, key->id, 1);
+    write_number(writer, 0, 2);
+    write_number(writer, sequence, 8);
+    write_signed_text(&text, source, writer->bytes, writer->size);
+
+    int result = tag_compute(tag, key, text.bytes, text.size);
+    if (result == 0)
+        write_bytes(writer, tag, TAG_SIZE);
+    return result;
+}
+
+/* 32 bits of seconds, 16 of fraction, 16 of counter. */
+static uint64_t sequence_at(msec_t wall)
+{
+    return (uint64_t)(wall / 1000) << 32 | (uint64_t)(wall % 1000 * 65536 / 1000) << 16;
+}
+
+uint64_t sequences_next(struct sequences *sequences, msec_t wall)
+{
+    sequences->own = MAX(sequences->own + 1, sequence_at(wall));
+    return sequences->own;
+}
+
+static struct sender_sequence *find_sender(struct sequences *sequences, const struct ip *address)
+{
+    for (size_t i = 0; i < sequences->sender_count; i++)
+        if (ip_equal(&sequences->senders[i].address, address))
+            return &sequences->senders[i];
+    return NULL;
+}
+
+void sequences_set(struct sequences *sequences, const struct ip *sender, uint64_t last)
+{
+    struct sender_sequence *slot = find_sender(sequences, sender);
+
+    if (!slot && sequences->sender_count < ARRAY_SIZE(sequences->senders))
+        slot = &sequences->senders[sequences->sender_count++];
+    if (!slot) {
+        slot = &sequences->senders[0];
+        for (size_t i = 1; i < sequences->sender_count; i++)
+            if (sequences->senders[i].last < slot->last)
+                slot = &sequences->senders[i];
+    }
+    *slot = (struct sender_sequence){*sender, last};
+}
+
+/* Clocks are compared only at first contact, so a later step on either side does no harm. */
+static enum drop use_sequence(struct sequences *sequences, const struct ip *source,
+                              uint64_t sequence, msec_t wall)
+{
+    const struct sender_sequence *sender = find_sender(sequences, source);
+
+    if (sender && sequence <= sender->last)
+        return DROP_REPLAY;
+    if (!sender && (sequence < sequence_at(MAX(wall - SIGNATURE_WINDOW, 0)) ||
+                    sequence > sequence_at(wall + SIGNATURE_WINDOW)))
+        return DROP_STALE;
+    sequences_set(sequences, source, sequence);
+    return DROP_NONE;
+}
+
+enum drop signature_check(const struct auth_settings *auth, struct sequences *sequences,
+                          const struct advert *advert, const struct packet *packet, msec_t wall)
+{
+    if (auth->mode == AUTH_OFF)
+        return DROP_NONE;
+    if (!advert->has_trailer)
+        return auth->mode == AUTH_ENFORCE ? DROP_UNSIGNED : DROP_NONE;
+
+    struct reader trailer = {packet->bytes + advert->size, ADVERT_TRAILER_SIZE};
+    if (read_number(&trailer, 1) != TRAILER_TYPE)
+        return DROP_SIGNATURE;
+    const struct auth_key *key = auth_find_key(auth, read_number(&trailer, 1));
+    if (!key)
+        return DROP_KEY;
+    read_number(&trailer, 2);
+    uint64_t sequence = read_number(&trailer, 8);
+
+    uint8_t buffer[SIGNED_MAX_SIZE];
+    struct writer text = {buffer, 0, sizeof buffer};
+    write_signed_text(&text, &packet->envelope.source, packet->bytes, packet->size - TAG_SIZE);
+    if (!tag_matches(trailer.next, key, text.bytes, text.size))
+        return DROP_SIGNATURE;
+    return use_sequence(sequences, &packet->envelope.source, sequence, wall);
+}

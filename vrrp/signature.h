@@ -1,0 +1,43 @@
+/*
+ * Signed adverts, in the format of keepalived 2.4's auth_hmac: a trailer of type, key id, two zero
+ * bytes, a sequence number that starts with the Unix time, and HMAC-SHA256 cut to 16 bytes.
+ */
+#pragma once
+
+#include "vrrp/advert.h"
+
+enum {
+    TAG_SIZE = 16,
+    SIGNATURE_WINDOW = 60000, /* ms by which the clock of a sender not heard before may differ */
+};
+
+/* One instance's sequence numbers: its own last, and the last of each sender. */
+struct sequences {
+    uint64_t own;
+    struct sender_sequence {
+        struct ip address;
+        uint64_t last;
+    } senders[2 * MAX_PEERS];
+    size_t sender_count;
+};
+
+int tag_compute(uint8_t tag[TAG_SIZE], const struct auth_key *key, const uint8_t *bytes,
+                size_t size);
+bool tag_matches(const uint8_t tag[TAG_SIZE], const struct auth_key *key, const uint8_t *bytes,
+                 size_t size);
+
+const struct auth_key *auth_find_key(const struct auth_settings *auth, uint8_t id);
+/* NULL in the modes that do not sign. */
+const struct auth_key *auth_signing_key(const struct auth_settings *auth);
+
+/* Appends the trailer to the advert in `writer`, whose checksum must still be zero. */
+int signature_append(struct writer *writer, const struct ip *source, const struct auth_key *key,
+                     uint64_t sequence);
+/* Applies the mode. A good signature's sequence number is used up. */
+enum drop signature_check(const struct auth_settings *auth, struct sequences *sequences,
+                          const struct advert *advert, const struct packet *packet, msec_t wall);
+
+/* Follows the wall clock, but never backwards. */
+uint64_t sequences_next(struct sequences *sequences, msec_t wall);
+/* `sender` has proved by other means that its adverts from now on will be above `last`. */
+void sequences_set(struct sequences *sequences, const struct ip *sender, uint64_t last);
