@@ -1,0 +1,311 @@
+/* What passes through an open connection: bytes, backpressure, half-closes and resets. */
+#include "base/random.h"
+#include "proxy/stream.h"
+#include "tests/proxy/rig.h"
+
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <pthread.h>
+#include <string.h>
+
+enum { MEGABYTE = 1 << 20 };
+
+/* Many tests run twice: from the client to the server, and the other way. */
+static struct pair oriented(struct pair pair, int direction)
+{
+    return direction == 0 ? pair : (struct pair){.client = pair.server, .server = pair.client};
+}
+
+START_TEST(the_server_may_speak_first)
+{
+    struct rig rig;
+    struct server server = rig_start_with_server(&rig);
+    int client = client_connect(&rig);
+    put_text(server_accept(&server), "220 ready");
+    expect_text(client, "220 ready");
+    rig_stop(&rig);
+}
+
+START_TEST(messages_of_every_awkward_size_arrive_whole)
+{
+    static const size_t sizes[] = {
+        1, 1501,          COPY_SIZE - 1, COPY_SIZE, 1, COPY_SIZE + 1, 2 * COPY_SIZE,
+        7, 3 * COPY_SIZE, 100,           0};
+    struct rig rig;
+    struct server server = rig_start_with_server(&rig);
+    struct pair pair = oriented(pair_open(&rig, &server), _i);
+    size_t total = 0;
+    for (const size_t *size = sizes; *size; total += *size++) {
+        put_pattern(pair.client, total, *size);
+        expect_pattern(pair.server, total, *size);
+    }
+    ck_assert_int_eq(rig_figure(&rig, _i ? "bytesToClients" : "bytesFromClients"), total + 4);
+    ck_assert_int_eq(rig_figure(&rig, _i ? "bytesFromClients" : "bytesToClients"), 4);
+    rig_stop(&rig);
+}
+
+START_TEST(a_half_close_passes_and_the_other_way_goes_on)
+{
+    struct rig rig;
+    struct server server = rig_start_with_server(&rig);
+    struct pair pair = oriented(pair_open(&rig, &server), _i);
+    put_text(pair.client, "last");
+    shutdown(pair.client, SHUT_WR);
+    expect_text(pair.server, "last");
+    expect_end(pair.server);
+
+    size_t size = fill_with_pattern(pair.server, 0);
+    close(pair.server);
+    expect_pattern(pair.client, 0, size);
+    expect_end(pair.client);
+    rig_await(&rig, rig_figure(&rig, "connections") == 0);
+    rig_stop(&rig);
+}
+
+START_TEST(a_request_and_its_end_that_come_before_the_dial_both_arrive)
+{
+    static const size_t sizes[] = {0, 100, COPY_SIZE, 3 * COPY_SIZE};
+    struct rig rig;
+    struct server server = rig_start_with_server(&rig);
+    rig_pause(&rig);
+    int client = client_connect(&rig);
+    put_pattern(client, 0, sizes[_i]);
+    shutdown(client, SHUT_WR);
+    proxy_resume(rig.proxy);
+
+    int accepted = server_accept(&server);
+    expect_pattern(accepted, 0, sizes[_i]);
+    expect_end(accepted);
+    put_text(accepted, "answer");
+    close(accepted);
+    expect_text(client, "answer");
+    expect_end(client);
+    ck_assert_int_eq(rig_figure(&rig, "bytesFromClients"), sizes[_i]);
+    rig_stop(&rig);
+}
+
+START_TEST(a_reset_passes_as_a_reset_after_the_bytes_before_it)
+{
+    struct rig rig;
+    struct server server = rig_start_with_server(&rig);
+    struct pair pair = oriented(pair_open(&rig, &server), _i);
+    put_text(pair.client, "goodbye");
+    reset_socket(pair.client);
+    expect_text(pair.server, "goodbye");
+    expect_reset(pair.server);
+    ck_assert_int_eq(rig_figure(&rig, "connections"), 0);
+    rig_stop(&rig);
+}
+
+START_TEST(a_reset_passes_while_the_buffers_are_full)
+{
+    struct rig rig;
+    struct server server = rig_start_with_server(&rig);
+    struct pair pair = oriented(pair_open(&rig, &server), _i % 2);
+    fill_with_pattern(pair.client, 0);
+    reset_socket(_i < 2 ? pair.client : pair.server);
+    rig_await(&rig, rig_figure(&rig, "connections") == 0);
+    expect_reset(_i < 2 ? pair.server : pair.client);
+    rig_await(&rig, rig_figure(&rig, "pipes") == 0);
+    rig_stop(&rig);
+}
+
+START_TEST(a_reset_after_a_half_close_ends_the_connection)
+{
+    struct rig rig;
+    struct server server = rig_start_with_server(&rig);
+    struct pair pair = oriented(pair_open(&rig, &server), _i);
+    shutdown(pair.client, SHUT_WR);
+    expect_end(pair.server);
+    reset_socket(pair.client);
+    rig_await(&rig, rig_figure(&rig, "connections") == 0);
+    rig_stop(&rig);
+}
+
+START_TEST(a_slow_reader_holds_back_its_sender_and_nobody_else)
+{
+    struct rig rig;
+    struct server server = rig_start_with_server(&rig);
+    struct pair slow = oriented(pair_open(&rig, &server), _i);
+    size_t size = fill_with_pattern(slow.client, 0);
+    ck_assert_uint_lt(size, 64 * MEGABYTE);
+    pair_check(pair_open(&rig, &server));
+
+    shutdown(slow.client, SHUT_WR);
+    expect_pattern(slow.server, 0, size);
+    expect_end(slow.server);
+    rig_await(&rig, rig_figure(&rig, "pipes") == 0);
+    rig_stop(&rig);
+}
+
+START_TEST(urgent_data_neither_stalls_nor_ends_a_stream)
+{
+    size_t before = _i ? 3 * COPY_SIZE : 10;
+    struct rig rig;
+    struct server server = rig_start_with_server(&rig);
+    struct pair pair = pair_open(&rig, &server);
+    rig_pause(&rig);
+    put_pattern(pair.client, 0, before);
+    ck_assert_int_eq(send(pair.client, "!", 1, MSG_OOB), 1);
+    put_text(pair.client, "after");
+    shutdown(pair.client, SHUT_WR);
+    proxy_resume(rig.proxy);
+
+    expect_pattern(pair.server, 0, before);
+    expect_text(pair.server, "after");
+    expect_end(pair.server);
+    rig_stop(&rig);
+}
+
+struct transfer {
+    int fd;
+    size_t size;
+    struct rng rng;
+};
+
+/* Pieces from one byte to a megabyte, so that a stream keeps changing between copy and splice. */
+static void transfer_in_pieces(struct transfer *transfer, void (*move)(int, size_t, size_t))
+{
+    for (size_t at = 0; at < transfer->size;) {
+        size_t piece = 1 + rng_below(&transfer->rng, 1U << rng_below(&transfer->rng, 21));
+        piece = MIN(piece, transfer->size - at);
+        move(transfer->fd, at, piece);
+        at += piece;
+        if (rng_below(&transfer->rng, 8) == 0)
+            usleep(500);
+    }
+}
+
+static void *write_all(void *transfer)
+{
+    transfer_in_pieces(transfer, put_pattern);
+    shutdown(((struct transfer *)transfer)->fd, SHUT_WR);
+    return NULL;
+}
+
+static void *read_all(void *transfer)
+{
+    transfer_in_pieces(transfer, expect_pattern);
+    expect_end(((struct transfer *)transfer)->fd);
+    return NULL;
+}
+
+START_TEST(both_ways_at_once_at_random_paces_are_byte_exact)
+{
+    struct rig rig;
+    struct server server = rig_start_with_server(&rig);
+    struct pair pair = pair_open(&rig, &server);
+    struct transfer transfers[4];
+    pthread_t threads[4];
+    for (int i = 0; i < 4; i++) {
+        transfers[i] = (struct transfer){
+            i < 2 ? pair.client : pair.server, 24 * MEGABYTE + _i, {.state = 4 * _i + i}};
+        pthread_create(&threads[i], NULL, i % 2 ? read_all : write_all, &transfers[i]);
+    }
+    for (int i = 0; i < 4; i++)
+        pthread_join(threads[i], NULL);
+    rig_await(&rig, rig_figure(&rig, "connections") == 0);
+    rig_stop(&rig);
+}
+
+static int option_of(int fd, int level, int option)
+{
+    int value = 0;
+    getsockopt(fd, level, option, &value, &(socklen_t){sizeof(value)});
+    return value;
+}
+
+/* The proxy's connected sockets are the non-blocking ones with a peer. */
+static int count_sockets_with(int level, int option, int value)
+{
+    int count = 0;
+    for (int fd = 0; fd < 1024; fd++) {
+        union socket_address peer;
+        if (getpeername(fd, &peer.any, &(socklen_t){sizeof(peer)}) == 0 &&
+            fcntl(fd, F_GETFL) & O_NONBLOCK)
+            count += option_of(fd, level, option) == value;
+    }
+    return count;
+}
+
+START_TEST(both_sides_have_keepalive_and_no_delay_also_after_a_rush)
+{
+    int count = _i ? 150 : 1;
+    struct rig rig;
+    struct server server = rig_start_with_server(&rig);
+    for (int i = 0; i < count; i++)
+        pair_check(pair_open(&rig, &server));
+    ck_assert_int_eq(count_sockets_with(SOL_TCP, TCP_NODELAY, 1), 2 * count);
+    if (_i)
+        rig_await(&rig, count_sockets_with(SOL_SOCKET, SO_KEEPALIVE, 1) == 2 * count);
+    ck_assert_int_eq(count_sockets_with(SOL_SOCKET, SO_KEEPALIVE, 1), 2 * count);
+    ck_assert_int_eq(count_sockets_with(SOL_TCP, TCP_KEEPIDLE, 30), 2 * count);
+    rig_stop(&rig);
+}
+
+START_TEST(a_socket_that_a_child_still_holds_is_not_heard_from)
+{
+    struct rig rig;
+    struct server server = rig_start_with_server(&rig);
+    struct pair old = pair_open(&rig, &server);
+    int copies[2], count = 0;
+    for (int fd = 0; fd < 256 && count < 2; fd++) {
+        if (option_of(fd, SOL_SOCKET, SO_KEEPALIVE) && !option_of(fd, SOL_SOCKET, SO_ACCEPTCONN))
+            copies[count++] = fcntl(fd, F_DUPFD_CLOEXEC, 512);
+    }
+    ck_assert_int_eq(count, 2);
+    reset_socket(old.client);
+    rig_await(&rig, rig_figure(&rig, "connections") == 0);
+
+    /* It gets the same descriptor numbers, while the old sockets are still in the epoll. */
+    struct pair pair = pair_open(&rig, &server);
+    reset_socket(old.server);
+    pair_check(pair);
+    pair_check(pair);
+    close(copies[0]);
+    close(copies[1]);
+    rig_stop(&rig);
+}
+
+START_TEST(connections_are_described_with_their_bytes)
+{
+    struct rig rig;
+    struct server server = rig_start_with_server(&rig);
+    struct pair pair = pair_open(&rig, &server);
+    put_text(pair.server, "more");
+    expect_text(pair.client, "more");
+
+    json_t *list = proxy_describe_connections(rig.proxy);
+    const char *client, *service, *backend;
+    int age, idle, from_client, to_client;
+    ck_assert_int_eq(json_unpack(list, "[{ss ss ss si si si si}!]", "client", &client, "service",
+                                 &service, "backend", &backend, "ageMs", &age, "idleMs", &idle,
+                                 "bytesFromClient", &from_client, "bytesToClient", &to_client),
+                     0);
+    struct endpoint source = local_endpoint(pair.client);
+    ck_assert(strcmp(client, ENDPOINT_TEXT(&source)) == 0);
+    ck_assert(strcmp(backend, ENDPOINT_TEXT(&server.address)) == 0);
+    ck_assert_str_eq(service, "127.0.0.1:6444");
+    ck_assert(idle >= 0 && idle <= age);
+    ck_assert_int_eq(from_client, 4);
+    ck_assert_int_eq(to_client, 8);
+    json_decref(list);
+    rig_stop(&rig);
+}
+
+void add_tests(TCase *tests)
+{
+    tcase_add_test(tests, the_server_may_speak_first);
+    tcase_add_loop_test(tests, messages_of_every_awkward_size_arrive_whole, 0, 2);
+    tcase_add_loop_test(tests, a_half_close_passes_and_the_other_way_goes_on, 0, 2);
+    tcase_add_loop_test(tests, a_request_and_its_end_that_come_before_the_dial_both_arrive, 0, 4);
+    tcase_add_loop_test(tests, a_reset_passes_as_a_reset_after_the_bytes_before_it, 0, 2);
+    tcase_add_loop_test(tests, a_reset_passes_while_the_buffers_are_full, 0, 4);
+    tcase_add_loop_test(tests, a_reset_after_a_half_close_ends_the_connection, 0, 2);
+    tcase_add_loop_test(tests, a_slow_reader_holds_back_its_sender_and_nobody_else, 0, 2);
+    tcase_add_loop_test(tests, urgent_data_neither_stalls_nor_ends_a_stream, 0, 2);
+    tcase_add_loop_test(tests, both_ways_at_once_at_random_paces_are_byte_exact, 0, 3);
+    tcase_add_loop_test(tests, both_sides_have_keepalive_and_no_delay_also_after_a_rush, 0, 2);
+    tcase_add_test(tests, a_socket_that_a_child_still_holds_is_not_heard_from);
+    tcase_add_test(tests, connections_are_described_with_their_bytes);
+}

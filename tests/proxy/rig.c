@@ -1,0 +1,418 @@
+#include "tests/proxy/rig.h"
+
+#include "base/journal.h"
+#include "base/random.h"
+#include "proxy/sockets.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+enum { CHUNK = 64 << 10, MAX_DESCRIPTORS = 4096, SMALL_BUFFER = 256 << 10 };
+
+/* The descriptors that were open before the proxy started. */
+static bool was_open[MAX_DESCRIPTORS];
+
+/* Check's assertions write to a pipe even when they hold, which is too slow for a loop of I/O. */
+#define require(condition)                                                                         \
+    do {                                                                                           \
+        if (!(condition))                                                                          \
+            ck_abort_msg("%s (%s)", #condition, strerror(errno));                                  \
+    } while (0)
+
+static void enter_namespace(void)
+{
+    static bool entered;
+    if (entered)
+        return;
+    entered = true;
+    require(unshare(CLONE_NEWNET) == 0 || unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0);
+    int fd = socket(AF_INET, SOCK_DGRAM, 0);
+    struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP};
+    require(ioctl(fd, SIOCSIFFLAGS, &request) == 0);
+    close(fd);
+}
+
+static bool is_open(int fd)
+{
+    return fcntl(fd, F_GETFD) >= 0;
+}
+
+static void on_flow(void *context, const struct flow *flow, bool open)
+{
+    struct rig *rig = context;
+    require(ip_equal(&flow->service.ip, &rig->settings.virtual_ips[0]));
+    atomic_fetch_add(open ? &rig->flows_opened : &rig->flows_closed, 1);
+}
+
+void rig_init(struct rig *rig)
+{
+    enter_namespace();
+    *rig = (struct rig){
+        .settings.listen = endpoint_of("127.0.0.1:6444"),
+        .settings.balance.workers = 1,
+        .settings.balance.health = {.type = HEALTH_NONE, .interval = 1000, .rise = 2, .fall = 2},
+        .settings.balance.rebalance = {.window = MINUTES(10), .min_age = MINUTES(1)},
+        .events = {.context = rig, .flow_changed = on_flow},
+    };
+    ck_assert_int_eq(uv_loop_init(&rig->loop), 0);
+    for (int fd = 0; fd < MAX_DESCRIPTORS; fd++)
+        was_open[fd] = is_open(fd);
+}
+
+static void start_from(struct rig *rig, const json_t *saved)
+{
+    struct error error;
+    ck_assert_msg(proxy_new(&rig->proxy, &rig->loop, &rig->settings, &rig->events, saved, &error) ==
+                      0,
+                  "%s", error.message);
+    proxy_serve(rig->proxy, saved);
+}
+
+void rig_start(struct rig *rig)
+{
+    start_from(rig, NULL);
+}
+
+struct server rig_start_with_server(struct rig *rig)
+{
+    rig_init(rig);
+    rig_start(rig);
+    struct server server = server_open("127.0.0.1");
+    rig_route(rig, &server, 1);
+    return server;
+}
+
+/* The test's sockets block, and none of the proxy's descriptors that is a socket does. */
+static bool is_tests_socket(int fd)
+{
+    return local_endpoint(fd).ip.family != AF_UNSPEC && !(fcntl(fd, F_GETFL) & O_NONBLOCK);
+}
+
+void rig_stop(struct rig *rig)
+{
+    proxy_free(rig->proxy);
+    loop_finish(&rig->loop);
+    for (int fd = 0; fd < MAX_DESCRIPTORS; fd++) {
+        if (is_open(fd) && !was_open[fd] && !is_tests_socket(fd))
+            ck_abort_msg("descriptor %d is left open", fd);
+    }
+    ck_assert_int_eq(rig->flows_opened, rig->flows_closed);
+}
+
+void rig_route(struct rig *rig, const struct server *servers, size_t count)
+{
+    struct endpoint routes[MAX_BACKENDS];
+    for (size_t i = 0; i < count; i++)
+        routes[i] = servers[i].address;
+    require(proxy_set_routes(rig->proxy, routes, count, NULL) >= 0);
+}
+
+void rig_configure(struct rig *rig)
+{
+    struct error error;
+    ck_assert_msg(proxy_configure(rig->proxy, &rig->settings, &error) == 0, "%s", error.message);
+}
+
+void rig_pause(struct rig *rig)
+{
+    struct handoff *handoff;
+    ck_assert_int_eq(handoff_new(&handoff), 0);
+    json_t *saved = proxy_save(rig->proxy, handoff);
+    ck_assert_ptr_nonnull(saved);
+    json_decref(saved);
+    handoff_free(handoff);
+}
+
+/* An exec ends the old proxy without a word to its sockets. Here, copies outlive its end. */
+static void free_as_exec_would(struct rig *rig, struct handoff *handoff)
+{
+    int copies[MAX_DESCRIPTORS];
+    bool inherited[MAX_DESCRIPTORS];
+    for (int fd = 0; fd < MAX_DESCRIPTORS; fd++)
+        fcntl(fd, F_SETFD, FD_CLOEXEC);
+    handoff_set_inheritable(handoff, true);
+    for (int fd = 0; fd < MAX_DESCRIPTORS; fd++)
+        inherited[fd] = fcntl(fd, F_GETFD) == 0;
+    for (int fd = 0; fd < MAX_DESCRIPTORS; fd++)
+        copies[fd] = inherited[fd] ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
+    proxy_free(rig->proxy);
+    for (int fd = 0; fd < MAX_DESCRIPTORS; fd++) {
+        if (!inherited[fd])
+            continue;
+        require(dup2(copies[fd], fd) == fd);
+        close(copies[fd]);
+        setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){0}, sizeof(struct linger));
+    }
+}
+
+void rig_upgrade(struct rig *rig)
+{
+    struct handoff *handoff;
+    ck_assert_int_eq(handoff_new(&handoff), 0);
+    json_t *saved = proxy_save(rig->proxy, handoff);
+    ck_assert_ptr_nonnull(saved);
+    char *text = json_dumps(saved, JSON_COMPACT);
+    json_decref(saved);
+    free_as_exec_would(rig, handoff);
+
+    saved = json_loads(text, 0, NULL);
+    start_from(rig, saved);
+    json_t *kept = handoff_describe(handoff);
+    handoff_close_all(kept);
+    json_decref(kept);
+    json_decref(saved);
+    handoff_free(handoff);
+    free(text);
+}
+
+static long take_figure(json_t *status, const json_t *part, const char *name)
+{
+    const json_t *figure = json_object_get(part, name);
+    require(json_is_integer(figure));
+    long value = json_integer_value(figure);
+    json_decref(status);
+    return value;
+}
+
+long rig_figure(struct rig *rig, const char *name)
+{
+    json_t *status = json_object();
+    require(proxy_describe(rig->proxy, status) == 0);
+    return take_figure(status, json_object_get(status, "proxy"), name);
+}
+
+long rig_backend_figure(struct rig *rig, const struct server *server, const char *name)
+{
+    json_t *status = json_object();
+    require(proxy_describe(rig->proxy, status) == 0);
+    size_t index;
+    const json_t *backend, *found = NULL;
+    json_array_foreach (json_object_get(status, "backends"), index, backend) {
+        const char *address = json_string_value(json_object_get(backend, "address"));
+        if (strcmp(address, ENDPOINT_TEXT(&server->address)) == 0)
+            found = backend;
+    }
+    return take_figure(status, found, name);
+}
+
+bool rig_warns_of(const char *text)
+{
+    json_t *warnings = journal_describe_warnings();
+    char *all = json_dumps(warnings, 0);
+    bool found = strstr(all, text) != NULL;
+    free(all);
+    json_decref(warnings);
+    return found;
+}
+
+void rig_turn(struct rig *rig, msec_t since, const char *awaited)
+{
+    if (clock_now() - since > PATIENCE)
+        ck_abort_msg("waited in vain for %s", awaited);
+    uv_run(&rig->loop, UV_RUN_NOWAIT);
+    poll(NULL, 0, 3);
+}
+
+struct endpoint endpoint_of(const char *text)
+{
+    struct endpoint endpoint;
+    require(endpoint_parse(&endpoint, text, 1, NULL) >= 0);
+    return endpoint;
+}
+
+struct endpoint local_endpoint(int fd)
+{
+    return socket_local_address(fd);
+}
+
+static int open_socket(int family)
+{
+    int fd = socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    require(fd >= 0);
+    struct timeval patience = {.tv_sec = PATIENCE / 1000};
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+    socket_set(fd, SOL_SOCKET, SO_RCVBUF, SMALL_BUFFER);
+    socket_set(fd, SOL_SOCKET, SO_SNDBUF, SMALL_BUFFER);
+    socket_set(fd, SOL_TCP, TCP_NODELAY, 1);
+    return fd;
+}
+
+static struct server server_bind(const char *address)
+{
+    struct endpoint endpoint = endpoint_of(address);
+    if (endpoint.port == 1)
+        endpoint.port = 0;
+    union socket_address name;
+    socklen_t size = endpoint_to_socket(&endpoint, &name);
+    int fd = open_socket(endpoint.ip.family);
+    socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    require(bind(fd, &name.any, size) == 0);
+    return (struct server){.fd = fd, .address = local_endpoint(fd)};
+}
+
+struct server server_open(const char *address)
+{
+    struct server server = server_bind(address);
+    require(listen(server.fd, SOMAXCONN) == 0);
+    return server;
+}
+
+struct server server_refusing(void)
+{
+    return server_bind("127.0.0.1");
+}
+
+struct server server_mute(void)
+{
+    struct server server = server_bind("127.0.0.1");
+    require(listen(server.fd, 0) == 0);
+    close(client_connect_to(&server.address));
+    require(is_readable(server.fd, PATIENCE));
+    return server;
+}
+
+void server_unmute(const struct server *server)
+{
+    close(server_accept(server));
+    require(listen(server->fd, SOMAXCONN) == 0);
+}
+
+int server_accept(const struct server *server)
+{
+    int fd = accept4(server->fd, NULL, NULL, SOCK_CLOEXEC);
+    require(fd >= 0);
+    return fd;
+}
+
+int client_connect_to(const struct endpoint *address)
+{
+    union socket_address name;
+    socklen_t size = endpoint_to_socket(address, &name);
+    int fd = open_socket(address->ip.family);
+    require(connect(fd, &name.any, size) == 0);
+    return fd;
+}
+
+int client_connect(struct rig *rig)
+{
+    return client_connect_to(&rig->settings.listen);
+}
+
+struct pair pair_open(struct rig *rig, const struct server *server)
+{
+    int client = client_connect(rig);
+    struct pair pair = {.client = client, .server = server_accept(server)};
+    pair_check(pair);
+    return pair;
+}
+
+void pair_close(struct pair pair)
+{
+    close(pair.client);
+    close(pair.server);
+}
+
+void pair_check(struct pair pair)
+{
+    put_text(pair.client, "ping");
+    expect_text(pair.server, "ping");
+    put_text(pair.server, "pong");
+    expect_text(pair.client, "pong");
+}
+
+void put_text(int fd, const char *text)
+{
+    require(send(fd, text, strlen(text), 0) == (ssize_t)strlen(text));
+}
+
+void expect_bytes(int fd, const void *bytes, size_t size)
+{
+    uint8_t received[CHUNK];
+    require(size <= sizeof(received) && recv(fd, received, size, MSG_WAITALL) == (ssize_t)size);
+    require(memcmp(received, bytes, size) == 0);
+}
+
+void expect_text(int fd, const char *text)
+{
+    expect_bytes(fd, text, strlen(text));
+}
+
+void expect_end(int fd)
+{
+    char byte;
+    require(recv(fd, &byte, 1, 0) == 0);
+}
+
+void expect_reset(int fd)
+{
+    uint8_t bytes[CHUNK];
+    ssize_t size;
+    do
+        size = recv(fd, bytes, sizeof(bytes), 0);
+    while (size > 0);
+    require(size < 0 && errno == ECONNRESET);
+}
+
+bool is_readable(int fd, msec_t timeout)
+{
+    return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, (int)timeout) > 0;
+}
+
+void reset_socket(int fd)
+{
+    socket_reset_on_close(fd);
+    close(fd);
+}
+
+/* Noise whose period is a prime, and so shares no factor with any buffer's size. */
+enum { PERIOD = 1000003 };
+static uint8_t noise[PERIOD + CHUNK];
+
+static void make_noise(void)
+{
+    struct rng rng = {.state = 1};
+    for (size_t i = 0; i < PERIOD; i += sizeof(uint64_t))
+        memcpy(noise + i, &(uint64_t){rng_next(&rng)}, sizeof(uint64_t));
+    memcpy(noise + PERIOD, noise, CHUNK);
+}
+
+static const uint8_t *pattern(size_t at)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_noise);
+    return noise + at % PERIOD;
+}
+
+void put_pattern(int fd, size_t at, size_t size)
+{
+    for (size_t end = at + size; at < end;) {
+        ssize_t sent = send(fd, pattern(at), MIN(end - at, CHUNK), 0);
+        require(sent > 0);
+        at += sent;
+    }
+}
+
+void expect_pattern(int fd, size_t at, size_t size)
+{
+    for (size_t end = at + size; at < end; at += CHUNK)
+        expect_bytes(fd, pattern(at), MIN(end - at, CHUNK));
+}
+
+size_t fill_with_pattern(int fd, size_t at)
+{
+    size_t size = 0;
+    while (poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, 50) > 0) {
+        ssize_t sent = send(fd, pattern(at + size), CHUNK, MSG_DONTWAIT);
+        require(sent > 0 || errno == EAGAIN);
+        size += MAX(sent, 0);
+    }
+    return size;
+}
