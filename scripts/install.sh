@@ -11,7 +11,8 @@ LINT=(clang-format clang-tidy flake8 mypy python3-pytest python3-typeshed shellc
 PEERS=(haproxy keepalived libnginx-mod-stream microsocks nginx tinyproxy-bin)
 TEST=(curl python3-pytest-timeout python3-pytest-xdist
     busybox-static cpio debootstrap e2fsprogs kmod qemu-system-x86 xz-utils)
-TEST+=(bash-completion chromium chromium-driver debhelper fakeroot fonts-dejavu-core lintian man-db
+PACKAGE=(build-essential debhelper)
+TEST+=("${PACKAGE[@]}" bash-completion chromium chromium-driver fonts-dejavu-core git lintian
     prometheus python3-selenium zsh)
 FUZZ=(clang libclang-rt-dev llvm)
 BENCH=(iperf3 wrk)

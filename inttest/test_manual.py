@@ -1,0 +1,63 @@
+"""The manual's links lead somewhere, its specs are valid, and its commands work."""
+
+import re
+import shlex
+
+import pytest
+
+from inttest.harness import ROOT, Traffic, ask_name, make_spec, run_cplb, wait_until
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).splitlines()
+    return [shlex.split(re.split(r" [|>#&]", match[1])[0])
+            for line in lines if (match := re.match(r"(?:sudo )?cplb (.*)", line))]
+
+
+def anchors(page):
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-")
+            for title in re.findall(r"^#+ (.*)", page.read_text(), re.M)}
+
+
+def test_links_lead_somewhere_and_the_readme_leads_everywhere():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {path}#{anchor}"
+    assert all(f"(docs/{page.name}" in PAGES[0].read_text() for page in PAGES[1:])
+
+
+@pytest.mark.parametrize("chosen", [[0, 1], [2]], ids=["k0s", "k3s"])
+def test_the_set_up_pages_specs_serve(lab, chosen):
+    first, *rest = [blocks(ROOT / "docs/setup.md", "yaml")[index] for index in chosen]
+    lab.server(lab.c1)
+    lab.daemon(lab.c1, first, args=[f"--config={lab.c1.write('more.yaml', text)}" for text in rest])
+    assert wait_until(lambda: ask_name(lab.client), "service") == "c1"
+
+
+def test_the_readmes_spec_serves(lab):
+    init, status = commands(PAGES[0])
+    lab.server(lab.c1)
+    daemon = lab.daemon(lab.c1, run_cplb(*init).stdout)
+    assert wait_until(lambda: ask_name(lab.client), "service") == "c1"
+    assert "master" in daemon.cli(*status).stdout
+
+
+def test_the_maintenance_pages_commands_work_and_fail_no_connection(lab):
+    cluster = lab.cluster(make_spec())
+    daemon = cluster.daemons[cluster.settle()]
+    with Traffic(lab.client) as traffic:
+        for words in commands(ROOT / "docs/maintenance.md"):
+            if "-c" in words:
+                run_cplb(*words[:-1], daemon.spec_path)
+            else:
+                daemon.cli(*words)
+            traffic.wait_for_progress()
+    assert not traffic.failed and not traffic.broken
