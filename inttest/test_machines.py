@@ -194,6 +194,8 @@ def test_kernel_without_nat_holds_no_vip(lab):
     wait_until(lambda: "module" in daemon.warnings())
     assert "nat" in daemon.warnings().lower()
     holds_for(lambda: not crippled.has_address(VIP), 6)
+    diagnosis = daemon.cli("doctor", "-c", daemon.spec_path, check=False)
+    assert diagnosis.returncode == 1 and "modules" in diagnosis.stdout
 
     peer = lab.daemon(whole, spec)
     wait_until(lambda: ask_name(lab.client, timeout=2))

@@ -8,7 +8,7 @@ BUILD=(gcc libc6-dev meson ninja-build pkgconf python3 check "${LIBRARIES[@]}")
 LAB=(ca-certificates conntrack hostname iproute2 mount nftables openssl procps python3-yaml
     tcpdump util-linux)
 LINT=(clang-format clang-tidy flake8 mypy python3-pytest python3-typeshed shellcheck)
-PEERS=(haproxy keepalived libnginx-mod-stream microsocks nginx tinyproxy-bin)
+PEERS=(haproxy iptables keepalived libnginx-mod-stream microsocks nginx tinyproxy-bin)
 TEST=(curl python3-pytest-timeout python3-pytest-xdist
     busybox-static cpio debootstrap e2fsprogs kmod qemu-system-x86 xz-utils)
 PACKAGE=(build-essential debhelper)

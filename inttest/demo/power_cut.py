@@ -41,8 +41,8 @@ def cut_power(lab: Lab, cluster: Cluster, holder: Host) -> list[Event]:
     silent = Stream(lab.client)
     wait_until(lambda: all(cluster.daemons[backup].status()["channel"]["flows"]["mirrored"]
                            for backup in cluster.others(holder)))
-    holder.unplug()
     events = [(time.time(), holder.name, "loses power, and sends nothing more")]
+    holder.unplug()
     with ThreadPoolExecutor() as pool:
         watchers = [pool.submit(first_answer, lab), pool.submit(woken, silent)]
         holder.power_cut()
