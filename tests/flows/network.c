@@ -10,6 +10,7 @@ struct packet {
     struct list link;
     msec_t arrival;
     int from, to;
+    bool stale;
     size_t size;
     uint8_t bytes[FLOW_MAX_MESSAGE];
 };
@@ -58,7 +59,7 @@ static void on_send(void *context, const struct ip *peer, const uint8_t *message
     if (rng_fraction(&network->rng) < network->loss)
         return;
     do {
-        struct packet *packet = malloc(sizeof(*packet));
+        struct packet *packet = calloc(1, sizeof(*packet));
         assert(packet);
         packet->arrival = network->now + (msec_t)rng_below(&network->rng, network->most_delay + 1);
         packet->from = node->number;
@@ -139,10 +140,7 @@ void network_crash(struct network *network, int node)
     /* The channel lets nothing of an ended session through. */
     list_for_each (link, &network->packets) {
         struct packet *packet = CONTAINER_OF(link, struct packet, link);
-        if (packet->from == node) {
-            list_remove(link);
-            free(packet);
-        }
+        packet->stale |= packet->from == node;
     }
 }
 
@@ -195,7 +193,7 @@ static void deliver(struct network *network)
 
         if (packet->arrival > network->now)
             continue;
-        if (node->exchange)
+        if (node->exchange && !packet->stale)
             flow_exchange_receive(node->exchange, &from, packet->bytes, packet->size, network->now);
         node->deadline = network->now;
         list_remove(link);
@@ -230,6 +228,8 @@ struct network *network_new(uint64_t seed)
 void network_free(struct network *network)
 {
     for (int i = 0; i < NODES; i++)
-        network_crash(network, i);
+        flow_exchange_free(network->nodes[i].exchange);
+    list_for_each (link, &network->packets)
+        free(CONTAINER_OF(link, struct packet, link));
     free(network);
 }
