@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#pragma weak spec_load
-
 enum { MAX_LINE = 2048 };
 
 /* Line by line, since a spec's report has several and the rest of the text is not to be trusted. */

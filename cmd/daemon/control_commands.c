@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "cmd/commands.h"
 #include "cmd/daemon/client.h"
-#include "cmd/daemon/pending.h"
 #include "cmd/daemon/run_dir.h"
 #include "cmd/election/election.h"
 

@@ -1,7 +1,6 @@
 #include "cmd/daemon/daemon.h"
 #include "base/file.h"
 #include "base/journal.h"
-#include "cmd/daemon/pending.h"
 #include "cmd/daemon/privileges.h"
 #include "cmd/daemon/reload.h"
 #include "cmd/daemon/requests.h"

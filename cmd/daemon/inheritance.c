@@ -4,7 +4,6 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "cmd/command.h"
-#include "cmd/daemon/pending.h"
 #include "cmd/daemon/privileges.h"
 
 #include <errno.h>

@@ -4,7 +4,6 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "cmd/daemon/daemon.h"
-#include "cmd/daemon/pending.h"
 #include "cmd/http/server.h"
 
 #include <errno.h>
@@ -64,15 +63,21 @@ static struct reading *reading_new(struct daemon *daemon)
     return reading;
 }
 
+/* A pipe has said all that it had to say, and a shell's /dev/fd/N does not outlast an upgrade. */
+static bool can_be_reread(const char *path)
+{
+    struct stat status;
+    if (strstr(path, "/dev/fd/") == path || strstr(path, "/proc/self/fd/") == path)
+        return false;
+    return stat(path, &status) < 0 || S_ISREG(status.st_mode) || S_ISDIR(status.st_mode);
+}
+
 static void read_files(void *context)
 {
     struct reading *reading = context;
     for (size_t i = 0; i < reading->count; i++) {
         struct spec_source *source = &reading->sources[i];
-        struct stat status;
-        /* A pipe has said all that it had to say, and that stands. */
-        if (stat(source->name, &status) == 0 && !S_ISREG(status.st_mode) &&
-            !S_ISDIR(status.st_mode))
+        if (!can_be_reread(source->name))
             continue;
         char *text;
         struct error error;

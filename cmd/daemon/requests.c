@@ -2,7 +2,6 @@
 #include "base/journal.h"
 #include "base/text.h"
 #include "cmd/daemon/daemon.h"
-#include "cmd/daemon/pending.h"
 #include "cmd/daemon/reload.h"
 #include "cmd/daemon/upgrade.h"
 

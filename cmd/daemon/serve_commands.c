@@ -2,7 +2,6 @@
 #include "base/text.h"
 #include "cmd/commands.h"
 #include "cmd/daemon/daemon.h"
-#include "cmd/daemon/pending.h"
 #include "cmd/daemon/privileges.h"
 #include "cmd/daemon/signals.h"
 #include "cmd/daemon/upgrade.h"

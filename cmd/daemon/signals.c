@@ -1,6 +1,5 @@
 #include "cmd/daemon/signals.h"
 #include "cmd/daemon/daemon.h"
-#include "cmd/daemon/pending.h"
 #include "cmd/daemon/reload.h"
 #include "cmd/daemon/upgrade.h"
 

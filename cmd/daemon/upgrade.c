@@ -3,10 +3,10 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "cmd/daemon/daemon.h"
-#include "cmd/daemon/pending.h"
 #include "cmd/daemon/trial.h"
 #include "cmd/http/server.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -101,6 +101,19 @@ static int save_election_and_exec(struct daemon *daemon, struct departure *depar
     return result;
 }
 
+/* libcurl opens some descriptors without close-on-exec, and each upgrade would add to them. */
+static void close_all_on_exec(void)
+{
+    DIR *directory = opendir("/proc/self/fd");
+    if (!directory)
+        return;
+    long fd;
+    for (const struct dirent *entry; (entry = readdir(directory));)
+        if (text_to_number(&fd, entry->d_name, STDERR_FILENO + 1, INT_MAX) == 0)
+            fcntl((int)fd, F_SETFD, FD_CLOEXEC);
+    closedir(directory);
+}
+
 /* Returns only if the exec did not happen, with everything running again. */
 static int depart(struct daemon *daemon, struct error *error)
 {
@@ -109,6 +122,7 @@ static int depart(struct daemon *daemon, struct error *error)
     if (departure.old_binary < 0)
         return error_system(error, -errno, "cannot keep the running binary to fall back on");
 
+    close_all_on_exec();
     int result = handoff_new(&departure.handoff) < 0 ? error_no_memory(error) : 0;
     if (result == 0) {
         result = departure.balancer =
