@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from inttest.harness import (VIP, Stream, Traffic, ask_name, cplb_binary, leftovers, make_spec,
-                             run_cplb, spread, wait_until)
+from inttest.harness import (VIP, Stream, Traffic, ask_name, cplb_binary, make_spec, run_cplb,
+                             spread, wait_until)
+from inttest.harness.daemon import leftovers
 
 NET_ADMIN, NET_RAW, DAC_READ_SEARCH = 1 << 12, 1 << 13, 1 << 2
 

@@ -195,7 +195,7 @@ int daemon_start(struct daemon **daemon, const struct daemon_options *options, s
     int result = start_parts(made, inheritance, error);
     if (result < 0) {
         /* Before anything is freed, since that would resign and take the VIP down. */
-        upgrade_go_back(inheritance, options->arguments->argv, error->message);
+        upgrade_go_back(inheritance, error->message);
         daemon_free(made);
         return result;
     }

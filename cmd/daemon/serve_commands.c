@@ -74,10 +74,9 @@ static int read_proxy_flags(struct spec *spec, const struct arguments *arguments
 }
 
 /* Prints the reason and returns the exit code, unless an upgrade can still be undone. */
-static int give_up(const struct arguments *arguments, const struct inheritance *inheritance,
-                   const char *reason)
+static int give_up(const struct inheritance *inheritance, const char *reason)
 {
-    upgrade_go_back(inheritance, arguments->argv, reason);
+    upgrade_go_back(inheritance, reason);
     return command_fail("%s", reason);
 }
 
@@ -89,18 +88,18 @@ static int obtain_spec(struct spec **spec, const struct daemon_options *options,
     struct error error;
     if (options->role == BALANCER_ALONE) {
         if (spec_new(spec, role) < 0)
-            return give_up(arguments, inheritance, "out of memory");
+            return give_up(inheritance, "out of memory");
         return read_proxy_flags(*spec, arguments);
     }
 
     if (!inheritance->state)
         *spec = command_load_spec(arguments, role);
     else if (inheritance_load_spec(spec, role, inheritance, &error) < 0)
-        return give_up(arguments, inheritance, error.message);
+        return give_up(inheritance, error.message);
     if (!*spec)
         return EXIT_FAILURE;
     if (daemon_check_spec(*spec, &error) < 0)
-        return give_up(arguments, inheritance, error.message);
+        return give_up(inheritance, error.message);
     return EXIT_SUCCESS;
 }
 
@@ -137,9 +136,8 @@ static int serve(const struct arguments *arguments, enum balancer_role role)
     struct error error;
     signals_prepare();
 
-    int code = inheritance_receive(&inheritance, &error) < 0
-                   ? give_up(arguments, &inheritance, error.message)
-                   : read_log_flags(&options, arguments);
+    int code = inheritance_receive(&inheritance, &error) < 0 ? give_up(&inheritance, error.message)
+                                                             : read_log_flags(&options, arguments);
     if (code == EXIT_SUCCESS)
         code = obtain_spec(&spec, &options, &inheritance);
 
@@ -147,7 +145,7 @@ static int serve(const struct arguments *arguments, enum balancer_role role)
         code = live(&options, spec, &inheritance);
     } else {
         if (code == EXIT_USAGE)
-            upgrade_go_back(&inheritance, arguments->argv, "it does not accept the daemon's flags");
+            upgrade_go_back(&inheritance, "it does not accept the daemon's flags");
         code = code == EXIT_SUCCESS ? pass_trial(spec) : code;
         spec_free(spec);
     }

@@ -57,19 +57,45 @@ void upgrade_cancel(struct daemon *daemon, const char *reason)
     repeat_deferred_reload(daemon);
 }
 
+static json_t *save_text(const char *text)
+{
+    return json_from_bytes(text, strlen(text));
+}
+
 static json_t *save_daemon(struct daemon *daemon, struct departure *departure)
 {
+    json_t *words = json_array();
+    for (char **word = daemon->options.arguments->argv; *word; word++)
+        json_list_add(&words, save_text(*word));
+
     struct handoff *handoff = departure->handoff;
-    return json_pack(
-        "{si ss so sI so so so so so so so so so}", "version", INHERITANCE_VERSION, "release",
-        CPLB_VERSION, "binary", json_from_bytes(daemon->binary, strlen(daemon->binary)),
-        "startedAt", (json_int_t)daemon->started_at, "transitions", journal_describe_transitions(),
-        "spec", inheritance_save_spec(daemon->spec), "oldBinary",
-        handoff_keep(handoff, departure->old_binary), "lock", handoff_keep(handoff, daemon->lock),
-        "control", handoff_keep(handoff, daemon->listener), "call",
-        handoff_keep(handoff, call_descriptor(daemon->upgrade->call)), "http",
-        http_server_save(daemon->http, handoff), "balancer",
-        handoff_keep(handoff, departure->balancer), "descriptors", handoff_describe(handoff));
+    const struct {
+        const char *name;
+        json_t *value;
+    } parts[] = {
+        {"version", json_integer(INHERITANCE_VERSION)},
+        {"release", json_string(CPLB_VERSION)},
+        {"binary", save_text(daemon->binary)},
+        {"startedAt", json_integer(daemon->started_at)},
+        {"transitions", journal_describe_transitions()},
+        {"spec", inheritance_save_spec(daemon->spec)},
+        {"oldBinary", handoff_keep(handoff, departure->old_binary)},
+        {"oldArguments", words},
+        {"lock", handoff_keep(handoff, daemon->lock)},
+        {"control", handoff_keep(handoff, daemon->listener)},
+        {"call", handoff_keep(handoff, call_descriptor(daemon->upgrade->call))},
+        {"http", http_server_save(daemon->http, handoff)},
+        {"balancer", handoff_keep(handoff, departure->balancer)},
+        {"descriptors", handoff_describe(handoff)},
+    };
+    json_t *state = json_object();
+    bool whole = true;
+    for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
+        whole &= json_object_set_new(state, parts[i].name, parts[i].value) == 0;
+    if (whole)
+        return state;
+    json_decref(state);
+    return NULL;
 }
 
 /* The election rests only for this last, short step. */
@@ -226,11 +252,23 @@ void upgrade_conclude(struct daemon *daemon, const struct inheritance *inheritan
                                 json_sprintf("upgraded from %s to " CPLB_VERSION, before)));
 }
 
-void upgrade_go_back(const struct inheritance *inheritance, char **argv, const char *reason)
+void upgrade_go_back(const struct inheritance *inheritance, const char *reason)
 {
     const json_t *old_binary = inheritance_get(inheritance, "oldBinary");
+    const json_t *words = inheritance_get(inheritance, "oldArguments");
     if (!old_binary || inheritance->is_return)
         return;
     log_flush();
-    inheritance_exec(NULL, (int)json_integer_value(old_binary), argv, inheritance->fd, reason);
+
+    /* Not this process's own: a wrapper may have changed them. */
+    size_t count = json_array_size(words), size;
+    char **argv = calloc(count + 1, sizeof(*argv));
+    int result = argv ? 0 : -ENOMEM;
+    for (size_t i = 0; i < count && result == 0; i++)
+        result = json_to_bytes((void **)&argv[i], &size, json_array_get(words, i));
+    if (result == 0)
+        inheritance_exec(NULL, (int)json_integer_value(old_binary), argv, inheritance->fd, reason);
+    for (size_t i = 0; argv && i < count; i++)
+        free(argv[i]);
+    free(argv);
 }

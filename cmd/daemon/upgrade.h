@@ -20,4 +20,4 @@ void upgrade_recall(struct daemon *daemon, const struct inheritance *inheritance
 /* In the daemon that came out of an upgrade, new or old: answers the command that asked for it. */
 void upgrade_conclude(struct daemon *daemon, const struct inheritance *inheritance);
 /* Returns only if there is no old binary to go back to. */
-void upgrade_go_back(const struct inheritance *inheritance, char **argv, const char *reason);
+void upgrade_go_back(const struct inheritance *inheritance, const char *reason);

@@ -14,6 +14,7 @@
 
 static atomic_long countdown = -1;
 static const char *_Atomic failed;
+static _Thread_local bool parsing;
 
 void failing_arm(long skip)
 {
@@ -30,7 +31,7 @@ const char *failing_disarm(void)
 
 static bool fails(const char *name)
 {
-    if (atomic_fetch_sub(&countdown, 1) != 0)
+    if (parsing || atomic_fetch_sub(&countdown, 1) != 0)
         return false;
     failed = name;
     errno = ENOMEM;
@@ -97,4 +98,16 @@ WRAP(void *, nftnl_expr_alloc, NULL, (const char *a), (a))
 WRAP(void *, nftnl_set_alloc, NULL, (void), ())
 WRAP(void *, nftnl_set_elem_alloc, NULL, (void), ())
 // clang-format on
+
+/* jansson 2.14 asserts if an allocation fails in the middle of a token, so parsing fails whole. */
+json_t *__real_json_loadb(const char *text, size_t size, size_t flags, json_error_t *error);
+json_t *__wrap_json_loadb(const char *text, size_t size, size_t flags, json_error_t *error);
+json_t *__wrap_json_loadb(const char *text, size_t size, size_t flags, json_error_t *error)
+{
+    bool failing = fails("json_loadb");
+    parsing = true;
+    json_t *value = __real_json_loadb(text, failing ? 0 : size, flags, error);
+    parsing = false;
+    return value;
+}
 // NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses)

@@ -15,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/wait.h>
 
 #define SPEC_PATH "/dev/shm/spec.yaml"
 #define SPEC(instances, port, settings)                                                            \
@@ -23,8 +24,8 @@
     "cplb: {vrrp: {version: 3, advertInterval: 100ms}, " settings "}\n"
 #define INSTANCE(vip) "{virtualIPs: ['" vip "'], authPass: s3cret, interface: eth0}"
 
-/* Each test takes every SHARES-th call, so that none runs for long. */
-enum { SHARES = 4, PATIENCE_MS = 30000 };
+/* Most of the time goes in waiting for the kernel, so that many processes share the calls. */
+enum { SHARES = 8, PATIENCE_MS = 30000 };
 
 static const char first_spec[] =
     SPEC(INSTANCE("192.0.2.100/24"), "6444", "workers: 1, backends: ['127.0.0.1:6446']");
@@ -106,7 +107,7 @@ static void await_descriptors(struct daemon *daemon, int most, const char *faile
         turn(daemon, deadline, "a descriptor leaks", failed);
 }
 
-START_TEST(a_start_works_or_says_why_and_leaves_nothing)
+static void fail_starts(int share)
 {
     struct daemon *daemon = NULL;
     struct error error;
@@ -117,7 +118,7 @@ START_TEST(a_start_works_or_says_why_and_leaves_nothing)
 
     int refusals = 0;
     const char *failed = "";
-    for (long skip = _i; failed; skip += SHARES) {
+    for (long skip = share; failed; skip += SHARES) {
         daemon = NULL;
         failing_arm(skip);
         int result = start(&daemon, &error);
@@ -127,13 +128,12 @@ START_TEST(a_start_works_or_says_why_and_leaves_nothing)
         daemon_free(daemon);
         await_descriptors(NULL, descriptors, failed);
     }
-    ck_assert_int_gt(refusals, 20);
+    ck_assert_int_gt(refusals, 10);
     log_stop();
 }
-END_TEST
 
 /* The backend is the daemon's own HTTP endpoint. */
-static bool vip_serves(struct daemon *daemon)
+static bool vip_serves(struct daemon *daemon, const char *failed)
 {
     static const char request[] = "GET /healthz HTTP/1.0\r\n\r\n";
     struct endpoint vip;
@@ -146,7 +146,7 @@ static bool vip_serves(struct daemon *daemon)
         char byte;
         msec_t deadline = clock_now() + PATIENCE_MS;
         while ((count = recv(fd, &byte, 1, MSG_DONTWAIT)) < 0 && errno == EAGAIN)
-            turn(daemon, deadline, "a client hangs", "a call");
+            turn(daemon, deadline, "a client hangs", failed);
     }
     close(fd);
     return count == 1;
@@ -154,7 +154,7 @@ static bool vip_serves(struct daemon *daemon)
 
 static void await_service(struct daemon *daemon, const char *failed)
 {
-    for (msec_t deadline = clock_now() + PATIENCE_MS; !vip_serves(daemon);)
+    for (msec_t deadline = clock_now() + PATIENCE_MS; !vip_serves(daemon, failed);)
         turn(daemon, deadline, "the VIP does not serve", failed);
 }
 
@@ -184,7 +184,7 @@ static void assert_whole(struct daemon *daemon, const char *failed)
     json_decref(status);
 }
 
-START_TEST(a_reload_applies_all_or_nothing_and_the_vip_serves_on)
+static void fail_reloads(int share)
 {
     struct daemon *daemon = NULL;
     struct error error;
@@ -199,7 +199,7 @@ START_TEST(a_reload_applies_all_or_nothing_and_the_vip_serves_on)
 
     int refusals = 0;
     const char *failed = "";
-    for (long skip = _i; failed; skip += SHARES) {
+    for (long skip = share; failed; skip += SHARES) {
         write_text(SPEC_PATH, first_spec);
         reload(daemon);
         ck_assert_msg(daemon->spec->proxy_port == 6444, "no way back after %s failed", failed);
@@ -213,15 +213,40 @@ START_TEST(a_reload_applies_all_or_nothing_and_the_vip_serves_on)
         assert_whole(daemon, failed);
         await_service(daemon, failed);
     }
-    ck_assert_int_gt(refusals, 20);
+    ck_assert_int_gt(refusals, 10);
     daemon_free(daemon);
     log_stop();
+}
+
+static void share_out(void (*fail_calls)(int share))
+{
+    for (int share = 0; share < SHARES; share++) {
+        if (check_fork() == 0) {
+            enter_own_host();
+            fail_calls(share);
+            exit(EXIT_SUCCESS);
+        }
+    }
+    /* A child has recorded its own failure, which an assertion here would hide. */
+    for (int status; wait(&status) > 0;)
+        if (status != 0)
+            exit(EXIT_FAILURE);
+}
+
+START_TEST(a_start_works_or_says_why_and_leaves_nothing)
+{
+    share_out(fail_starts);
+}
+END_TEST
+
+START_TEST(a_reload_applies_all_or_nothing_and_the_vip_serves_on)
+{
+    share_out(fail_reloads);
 }
 END_TEST
 
 void add_tests(TCase *tests)
 {
-    tcase_add_checked_fixture(tests, enter_own_host, NULL);
-    tcase_add_loop_test(tests, a_start_works_or_says_why_and_leaves_nothing, 0, SHARES);
-    tcase_add_loop_test(tests, a_reload_applies_all_or_nothing_and_the_vip_serves_on, 0, SHARES);
+    tcase_add_test(tests, a_start_works_or_says_why_and_leaves_nothing);
+    tcase_add_test(tests, a_reload_applies_all_or_nothing_and_the_vip_serves_on);
 }
