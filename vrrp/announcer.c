@@ -47,9 +47,13 @@ void announcer_hold(struct member *member, msec_t now)
  */
 static void knock(struct member *member, msec_t now)
 {
-    for_each_peer (peer, member)
+    member->greet_at = now;
+    for_each_peer (peer, member) {
         if (peer->contact == CONTACT_HOST_DEAD)
             roster_knock(member, peer, now);
+        else if (peer->contact == CONTACT_NONE)
+            peer->send_at = now;
+    }
 }
 
 void announcer_on_claimant(struct member *member, msec_t now)
@@ -57,7 +61,7 @@ void announcer_on_claimant(struct member *member, msec_t now)
     struct announcer *announcer = &member->announcer;
 
     if (contest_is_open(member)) {
-        announcer_start(member, false, now);
+        announcer_start(member, contest_rival_is_deaf(member, now), now);
         return;
     }
     knock(member, now);

@@ -27,6 +27,14 @@ bool contest_is_open(const struct member *member)
     return false;
 }
 
+bool contest_rival_is_deaf(const struct member *member, msec_t now)
+{
+    for_each_peer (peer, member)
+        if (peer->is_rival && peer_is_deaf(peer, now))
+            return true;
+    return false;
+}
+
 static bool is_outranked_by(const struct member *member, const struct peer *peer, msec_t now)
 {
     uint8_t priority = peer_is_present(peer, now) || peer->advert_priority == PRIORITY_RESIGN

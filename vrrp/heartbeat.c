@@ -9,7 +9,7 @@
 
 enum {
     URGENT_PERIOD = 25, /* ms, while a contest or a handover waits for an answer */
-    CHALLENGE_SPACING = 10,
+    REPLY_SPACING = 10,
     UPGRADE_PATIENCE = 3000,
     UPGRADE_COPIES = 3, /* the VIP moves if all are lost and the host then fails to answer */
 };
@@ -191,6 +191,8 @@ static void take_report(struct member *member, struct peer *peer, const struct h
         send_to(member, peer, peer->session.echo, 0, now);
         member->actions->peer_changed(member, peer,
                                       restarted ? VRRP_PEER_RESTARTED : VRRP_PEER_APPEARED);
+        /* It may have claimed the VIPs while it was out of touch. */
+        announcer_start(member, false, now);
     }
 
     if (report->role != ROLE_MASTER) {
@@ -208,8 +210,9 @@ static enum drop on_unproven(struct member *member, struct peer *peer,
 {
     if (message->type == MESSAGE_HEARTBEAT)
         peer_note_hello(peer, now);
-    if (now - peer->challenged_at >= CHALLENGE_SPACING) {
-        peer->challenged_at = now;
+    if (message->challenge != peer->last_answered || now - peer->replied_at >= REPLY_SPACING) {
+        peer->last_answered = message->challenge;
+        peer->replied_at = now;
         send_to(member, peer, message->challenge ? message->challenge : peer->session.echo, 0, now);
     }
     return message->echo ? DROP_STALE : DROP_NONE;

@@ -55,6 +55,8 @@ msec_t succession_run(struct member *member, msec_t now);
 void contest_on_rival(struct member *member, struct peer *peer, msec_t now);
 void contest_on_resignation(struct member *member, struct peer *peer, msec_t now);
 bool contest_is_open(const struct member *member);
+/* Such a rival serves nobody, so each of its announcements is undone at once. */
+bool contest_rival_is_deaf(const struct member *member, msec_t now);
 msec_t contest_run(struct member *member, msec_t now);
 
 /* handover.c: planned moves. The first two return whether they changed the role. */

@@ -21,7 +21,7 @@ void peer_init(struct peer *peer, const struct ip *address, struct rng *rng, mse
         .refused_at = LONG_AGO,
         .answered_at = LONG_AGO,
         .probed_at = LONG_AGO,
-        .challenged_at = LONG_AGO,
+        .replied_at = LONG_AGO,
         .send_at = now,
     };
 }
@@ -30,8 +30,9 @@ void peer_set_contact(struct peer *peer, enum contact contact, msec_t now)
 {
     peer->contact = contact;
     peer->contact_since = peer->steady_since = now;
-    peer->hello_at = LONG_AGO;
     peer->probes = 0;
+    if (contact == CONTACT_CONNECTED)
+        peer->hello_at = LONG_AGO;
 }
 
 void peer_note_message(struct peer *peer, msec_t now)

@@ -48,11 +48,12 @@ struct peer {
     msec_t hello_at, hello_since; /* heartbeats of a session that is not proved */
     msec_t refused_at;
     msec_t answered_at, probed_at;
-    unsigned probes;    /* unanswered, in a row */
-    bool adverts_only;  /* an advert came while the channel was silent */
-    bool reported_dead; /* to host_changed */
-    msec_t send_at;     /* our next heartbeat */
-    msec_t challenged_at;
+    unsigned probes;        /* unanswered, in a row */
+    bool adverts_only;      /* an advert came while the channel was silent */
+    bool reported_dead;     /* to host_changed */
+    msec_t send_at;         /* our next heartbeat */
+    msec_t replied_at;      /* to an unproved message, */
+    uint64_t last_answered; /* whose challenge this was */
 
     /* While it and this node are both master. */
     bool is_rival;

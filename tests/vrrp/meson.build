@@ -1,0 +1,10 @@
+unit_tests += [
+  'vrrp/advert_test.c',
+  'vrrp/handover_test.c',
+  'vrrp/machine_test.c',
+  'vrrp/message_test.c',
+  'vrrp/schedules_test.c',
+  'vrrp/takeover_test.c',
+]
+fuzz_targets += ['vrrp/advert_fuzz.c', 'vrrp/message_fuzz.c']
+test_support += files('packets.c', 'sim.c')

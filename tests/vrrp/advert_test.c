@@ -1,0 +1,225 @@
+#include "tests/suite.h"
+#include "tests/vrrp/packets.h"
+
+static struct fixture sender, receiver;
+
+static void prepare(int family, int version)
+{
+    fixture_init(&sender, family, version);
+    fixture_init(&receiver, family, version);
+}
+
+static void prepare_signed(int family, int version)
+{
+    prepare(family, version);
+    sender.auth.mode = receiver.auth.mode = AUTH_ENFORCE;
+}
+
+static enum drop take(void)
+{
+    return fixture_take_advert(&receiver, &sender.packet, TEST_WALL);
+}
+
+static enum drop exchange(void)
+{
+    fixture_advertise(&sender, TEST_WALL);
+    return take();
+}
+
+static void set_checksum(const struct envelope *envelope)
+{
+    advert_set_checksum(&(struct writer){sender.bytes, sender.packet.size}, sender.packet.size,
+                        envelope);
+}
+
+START_TEST(version_2_has_the_layout_of_the_rfc)
+{
+    prepare(AF_INET, 2);
+    ck_assert_int_eq(exchange(), DROP_NONE);
+    ck_assert_uint_eq(sender.packet.size, 20);
+    ck_assert_mem_eq(sender.bytes, "\x21\x33\xc8\x01\x01\x01\x17\x19\xc0\x00\x02\x64secret\0\0",
+                     20);
+}
+END_TEST
+
+START_TEST(the_drafts_vector_is_reproduced)
+{
+    prepare_signed(AF_INET, 3);
+    sender.packet.envelope.source = test_ip("198.51.100.10");
+    msec_t wall = SECONDS(0x68000000) + 500;
+    fixture_advertise(&sender, wall);
+
+    ck_assert_uint_eq(sender.packet.size, 40);
+    ck_assert_mem_eq(sender.bytes, "\x31\x33\xc8\x01\x00\x64", 6);
+    ck_assert_mem_eq(sender.bytes + 8,
+                     "\xc0\x00\x02\x64\x01\x01\x00\x00\x68\x00\x00\x00\x80\x00\x00\x00"
+                     "\x1b\x84\xbc\x4e\x8e\x43\x89\x2d\xc6\xd9\x84\x48\xf8\xee\x22\x65",
+                     32);
+    /* The draft's checksum is RFC 9568's. */
+    sender.bytes[6] = 0x44;
+    sender.bytes[7] = 0x02;
+    ck_assert_int_eq(fixture_take_advert(&receiver, &sender.packet, wall), DROP_NONE);
+}
+END_TEST
+
+START_TEST(old_keepaliveds_unicast_checksum_is_taken)
+{
+    prepare(AF_INET, 3);
+    fixture_advertise(&sender, TEST_WALL);
+    sender.packet.envelope.destination = test_ip("192.0.2.12");
+    receiver.settings.unicast_peers[receiver.settings.unicast_peer_count++] = test_ip("192.0.2.11");
+    ck_assert_int_eq(take(), DROP_NONE);
+    set_checksum(&(struct envelope){test_ip("192.0.2.11"), test_ip("192.0.2.13")});
+    ck_assert_int_eq(take(), DROP_CHECKSUM);
+}
+END_TEST
+
+START_TEST(no_damaged_advert_passes)
+{
+    prepare(_i & 1 ? AF_INET6 : AF_INET, _i & 2 ? 3 : 2);
+    if (_i & 4)
+        sender.auth.mode = receiver.auth.mode = AUTH_ENFORCE;
+    fixture_advertise(&sender, TEST_WALL);
+
+    size_t size = sender.packet.size;
+    for (size_t bit = 0; bit < 8 * size; bit++) {
+        sender.bytes[bit / 8] ^= 1 << bit % 8;
+        ck_assert_int_ne(take(), DROP_NONE);
+        sender.bytes[bit / 8] ^= 1 << bit % 8;
+    }
+    for (sender.packet.size = 0; sender.packet.size < size + 20; sender.packet.size++)
+        ck_assert_int_eq(take() == DROP_NONE, sender.packet.size == size);
+}
+END_TEST
+
+START_TEST(each_mismatch_has_its_reason)
+{
+    prepare(AF_INET, 2);
+    sender.settings.advert_interval = SECONDS(2);
+    ck_assert_int_eq(exchange(), DROP_INTERVAL);
+    sender.settings.password[7] = 1;
+    ck_assert_int_eq(exchange(), DROP_PASSWORD);
+    sender.settings.version = 3;
+    ck_assert_int_eq(exchange(), DROP_VERSION);
+    receiver.settings.unicast_peers[receiver.settings.unicast_peer_count++] = test_ip("192.0.2.13");
+    ck_assert_int_eq(exchange(), DROP_MODE);
+    sender.packet.envelope.destination = test_ip("192.0.2.12");
+    ck_assert_int_eq(exchange(), DROP_STRANGER);
+    sender.settings.virtual_ips[0].ip = test_ip("192.0.2.101");
+    ck_assert_int_eq(exchange(), DROP_FOREIGN);
+    sender.packet.envelope.destination = advert_group(AF_INET);
+    sender.packet.envelope.ttl = 254;
+    ck_assert_int_eq(exchange(), DROP_TTL);
+}
+END_TEST
+
+START_TEST(version_3_takes_any_interval_but_zero)
+{
+    struct advert advert;
+
+    prepare(AF_INET6, 3);
+    sender.settings.advert_interval = 40950;
+    ck_assert_int_eq(exchange(), DROP_NONE);
+    sender.bytes[4] |= 0xf0; /* reserved */
+    set_checksum(&sender.packet.envelope);
+    ck_assert_int_eq(advert_decode(&advert, &sender.packet), DROP_NONE);
+    ck_assert_int_eq(advert.interval, 40950);
+    sender.settings.advert_interval = 0;
+    ck_assert_int_eq(exchange(), DROP_INTERVAL);
+}
+END_TEST
+
+START_TEST(one_vip_in_common_is_enough)
+{
+    prepare_signed(AF_INET6, 3);
+    for (size_t i = 0; i < MAX_VIRTUAL_IPS; i++) {
+        sender.settings.virtual_ips[i] = receiver.settings.virtual_ips[0];
+        sender.settings.virtual_ips[i].ip.bytes[15] += MAX_VIRTUAL_IPS - 1 - i;
+    }
+    sender.settings.virtual_ip_count = MAX_VIRTUAL_IPS;
+    ck_assert_int_eq(exchange(), DROP_NONE);
+    sender.settings.virtual_ips[1].ip = test_ip("192.0.2.100");
+    ck_assert_int_eq(exchange(), DROP_NONE);
+    ck_assert_uint_eq(sender.bytes[3], MAX_VIRTUAL_IPS - 1);
+}
+END_TEST
+
+START_TEST(neighbouring_modes_understand_each_other)
+{
+    for (enum auth_mode ours = AUTH_OFF; ours <= AUTH_ENFORCE; ours++) {
+        for (enum auth_mode theirs = AUTH_OFF; theirs <= AUTH_ENFORCE; theirs++) {
+            bool signs = theirs >= AUTH_PERMISSIVE;
+
+            prepare(AF_INET, 2);
+            receiver.auth.mode = ours;
+            sender.auth.mode = theirs;
+            ck_assert_int_eq(exchange(),
+                             ours == AUTH_ENFORCE && !signs ? DROP_UNSIGNED : DROP_NONE);
+            ck_assert_uint_eq(sender.packet.size, signs ? 48 : 20);
+            sender.auth.keys[0].bytes[0] ^= 1;
+            if (signs && ours != AUTH_OFF)
+                ck_assert_int_eq(exchange(), DROP_SIGNATURE);
+        }
+    }
+}
+END_TEST
+
+START_TEST(a_signature_names_its_key_and_its_sender)
+{
+    prepare_signed(AF_INET, 2);
+    sender.auth.active_key = 2;
+    ck_assert_int_eq(exchange(), DROP_NONE);
+    sender.packet.envelope.source = test_ip("192.0.2.13");
+    ck_assert_int_eq(take(), DROP_SIGNATURE);
+    receiver.auth.key_count = 1;
+    ck_assert_int_eq(exchange(), DROP_KEY);
+}
+END_TEST
+
+START_TEST(replays_are_dropped_whatever_the_clocks_do)
+{
+    prepare_signed(AF_INET, 3);
+    ck_assert_int_eq(exchange(), DROP_NONE);
+    ck_assert_int_eq(take(), DROP_REPLAY);
+
+    fixture_advertise(&sender, TEST_WALL - MINUTES(600));
+    ck_assert_int_eq(take(), DROP_NONE);
+    fixture_advertise(&sender, TEST_WALL + MINUTES(600));
+    ck_assert_int_eq(take(), DROP_NONE);
+
+    /* The receiver restarts, and then the sender, whose session vouches for its number. */
+    receiver.sequences = (struct sequences){0};
+    ck_assert_int_eq(take(), DROP_STALE);
+    sender.sequences = (struct sequences){0};
+    sequences_set(&receiver.sequences, &sender.packet.envelope.source,
+                  sequences_next(&sender.sequences, SECONDS(5)));
+    fixture_advertise(&sender, SECONDS(5));
+    ck_assert_int_eq(take(), DROP_NONE);
+}
+END_TEST
+
+START_TEST(the_table_of_senders_is_bounded)
+{
+    prepare_signed(AF_INET, 3);
+    for (int host = 1; host < 200; host++) {
+        sender.packet.envelope.source.bytes[3] = host;
+        ck_assert_int_eq(exchange(), DROP_NONE);
+        ck_assert_int_eq(take(), DROP_REPLAY);
+    }
+}
+END_TEST
+
+void add_tests(TCase *tests)
+{
+    tcase_add_test(tests, version_2_has_the_layout_of_the_rfc);
+    tcase_add_test(tests, the_drafts_vector_is_reproduced);
+    tcase_add_test(tests, old_keepaliveds_unicast_checksum_is_taken);
+    tcase_add_loop_test(tests, no_damaged_advert_passes, 0, 8);
+    tcase_add_test(tests, each_mismatch_has_its_reason);
+    tcase_add_test(tests, version_3_takes_any_interval_but_zero);
+    tcase_add_test(tests, one_vip_in_common_is_enough);
+    tcase_add_test(tests, neighbouring_modes_understand_each_other);
+    tcase_add_test(tests, a_signature_names_its_key_and_its_sender);
+    tcase_add_test(tests, replays_are_dropped_whatever_the_clocks_do);
+    tcase_add_test(tests, the_table_of_senders_is_bounded);
+}

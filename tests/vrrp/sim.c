@@ -1,0 +1,371 @@
+#include "tests/vrrp/sim.h"
+
+#include <check.h>
+
+enum { FIRST_HOST = 11 };
+
+static const struct ip vip = {AF_INET, {192, 0, 2, 100}};
+
+struct ip sim_address(int node)
+{
+    return (struct ip){AF_INET, {192, 0, 2, FIRST_HOST + node}};
+}
+
+static bool is_before(const struct sim_packet *a, const struct sim_packet *b)
+{
+    return a->at != b->at ? a->at < b->at : a->order < b->order;
+}
+
+static void swap(struct sim *sim, size_t a, size_t b)
+{
+    struct sim_packet *kept = sim->queue[a];
+
+    sim->queue[a] = sim->queue[b];
+    sim->queue[b] = kept;
+}
+
+static void push(struct sim *sim, const struct sim_packet *packet)
+{
+    size_t slot = sim->queued++;
+
+    if (slot == SIM_MAX_PACKETS)
+        ck_abort_msg("a storm of packets");
+    if (slot == sim->ever_used)
+        sim->queue[sim->ever_used++] = &sim->packets[slot];
+    *sim->queue[slot] = *packet;
+    for (; slot > 0 && is_before(sim->queue[slot], sim->queue[(slot - 1) / 2]);
+         slot = (slot - 1) / 2)
+        swap(sim, slot, (slot - 1) / 2);
+}
+
+static struct sim_packet pop(struct sim *sim)
+{
+    swap(sim, 0, --sim->queued);
+    for (size_t slot = 0, child; (child = 2 * slot + 1) < sim->queued; slot = child) {
+        if (child + 1 < sim->queued && is_before(sim->queue[child + 1], sim->queue[child]))
+            child++;
+        if (!is_before(sim->queue[child], sim->queue[slot]))
+            break;
+        swap(sim, slot, child);
+    }
+    return *sim->queue[sim->queued];
+}
+
+static void transmit(struct sim_node *node, const struct ip *to, struct sim_packet packet)
+{
+    struct sim *sim = node->sim;
+
+    packet.from = node->index;
+    for (packet.to = 0; packet.to < sim->count; packet.to++) {
+        if (packet.to == packet.from ||
+            (to && !ip_is_multicast(to) && to->bytes[3] != FIRST_HOST + packet.to) ||
+            sim->blocked[packet.from][packet.to] & SIM_ONLY(packet.kind) ||
+            rng_fraction(&sim->rng) < sim->loss)
+            continue;
+        packet.at = sim->now + 1 + (msec_t)rng_below(&sim->rng, sim->most_delay + 1);
+        packet.order = sim->sent++;
+        push(sim, &packet);
+    }
+}
+
+static struct sim_node *node_of(struct member *member)
+{
+    return CONTAINER_OF(member, struct sim_node, member);
+}
+
+static void send_advert(struct member *member, uint8_t priority)
+{
+    transmit(node_of(member), NULL,
+             (struct sim_packet){
+                 .kind = SIM_ADVERT, .priority = priority, .interval = member->machine.interval});
+}
+
+static int send_message(struct member *member, const struct ip *to, const struct message *message)
+{
+    /* No ICMP answers a multicast, which `priority` marks here. */
+    transmit(node_of(member), to,
+             (struct sim_packet){
+                 .kind = SIM_MESSAGE, .priority = ip_is_multicast(to), .message = *message});
+    return 0;
+}
+
+static bool announce(struct member *member, const struct ip *address UNUSED,
+                     enum announcement form UNUSED, bool urgent UNUSED)
+{
+    struct sim_node *node = node_of(member);
+
+    node->announcements++;
+    if (!node->sim->mute[node->index])
+        node->sim->clients_use = node->index;
+    transmit(node, NULL, (struct sim_packet){.kind = SIM_ANNOUNCEMENT});
+    return true;
+}
+
+static void probe(struct member *member, const struct peer *peer)
+{
+    node_of(member)->probes++;
+    transmit(node_of(member), &peer->address, (struct sim_packet){.kind = SIM_PROBE});
+}
+
+static void role_changed(struct member *member, enum role from, const struct vrrp_change *change)
+{
+    struct sim_node *node = node_of(member);
+
+    if (!change)
+        return;
+    node->change = *change;
+    if (change->master && from != ROLE_MASTER) {
+        node->claims++;
+        node->sim->claims++;
+    }
+}
+
+static void rival_left(struct member *member, const struct peer *peer UNUSED)
+{
+    node_of(member)->rivals_left++;
+}
+
+static void peer_changed(struct member *member, const struct peer *peer UNUSED,
+                         enum vrrp_peer_event event)
+{
+    node_of(member)->peers_gone += event != VRRP_PEER_APPEARED;
+}
+
+static void host_changed(struct member *member, const struct peer *peer UNUSED, bool alive)
+{
+    node_of(member)->deaths_reported += !alive;
+}
+
+static void prepare_handover(struct member *member, const struct ip *successor)
+{
+    if (!node_of(member)->never_ready)
+        member_successor_ready(member, successor);
+}
+
+static void handover_ended(struct member *member, const char *failure)
+{
+    node_of(member)->handovers_failed += failure != NULL;
+    node_of(member)->handovers_done += failure == NULL;
+}
+
+static const struct member_actions actions = {
+    .send_advert = send_advert,
+    .send_message = send_message,
+    .announce = announce,
+    .probe = probe,
+    .role_changed = role_changed,
+    .rival_left = rival_left,
+    .peer_changed = peer_changed,
+    .host_changed = host_changed,
+    .prepare_handover = prepare_handover,
+    .handover_ended = handover_ended,
+};
+
+struct sim *sim_new(int count, uint64_t seed)
+{
+    static struct sim sim;
+
+    memset(&sim, 0, offsetof(struct sim, packets));
+    sim.queued = sim.ever_used = 0;
+    sim.rng.state = seed;
+    sim.now = (msec_t)rng_below(&sim.rng, SECONDS(10));
+    sim.count = count;
+    sim.clients_use = SIM_NOBODY;
+    for (int i = 0; i < count; i++) {
+        struct sim_node *node = &sim.nodes[i];
+
+        node->sim = &sim;
+        node->index = i;
+        node->detect_after = 300;
+        node->settings = (struct instance_settings){
+            .vrid = 51,
+            .family = AF_INET,
+            .version = 2,
+            .priority = 200,
+            .advert_interval = SECONDS(1),
+            .virtual_ips = {{vip, 24}},
+            .virtual_ip_count = 1,
+        };
+    }
+    return &sim;
+}
+
+void sim_use_unicast(struct sim *sim)
+{
+    for (int i = 0; i < sim->count; i++) {
+        struct instance_settings *settings = &sim->nodes[i].settings;
+
+        for (int peer = 0; peer < sim->count; peer++)
+            settings->unicast_peers[settings->unicast_peer_count++] = sim_address(peer);
+    }
+}
+
+void sim_start(struct sim *sim, int index)
+{
+    struct sim_node *node = &sim->nodes[index];
+    struct member *member = sim_member(sim, index);
+    struct vrrp_link link = {1, "eth0", .source = sim_address(index), .on_link = {{vip, 24}},
+                             .on_link_count = 1};
+
+    node->power = SIM_RUNNING;
+    member_init(member, &actions, (struct rng){rng_next(&sim->rng)}, sim->now);
+    member_configure(member, &node->settings, node->detect_after, sim->now);
+    if (node->plain)
+        machine_start(&member->machine, &link.source, sim->now);
+    else
+        member_set_link(member, &link, sim->now);
+}
+
+void sim_boot(struct sim *sim)
+{
+    for (int i = 0; i < sim->count; i++)
+        sim_start(sim, i);
+    sim_run(sim, SECONDS(6) + (msec_t)rng_below(&sim->rng, SECONDS(1)));
+}
+
+struct member *sim_member(struct sim *sim, int node)
+{
+    sim->nodes[node].deadline = sim->now;
+    return &sim->nodes[node].member;
+}
+
+static void obey_plainly(struct sim_node *node, enum machine_action action)
+{
+    if (action == MACHINE_CLAIM)
+        role_changed(&node->member, ROLE_BACKUP, &(struct vrrp_change){.master = true});
+    if (action == MACHINE_CLAIM || action == MACHINE_DEFEND)
+        announce(&node->member, &vip, ANNOUNCE_REQUEST, true);
+    if (action != MACHINE_NOTHING && action != MACHINE_FOLLOW)
+        send_advert(&node->member, node->settings.priority);
+}
+
+static void deliver_to_daemon(struct sim *sim, const struct sim_packet *packet)
+{
+    struct sim_node *node = &sim->nodes[packet->to];
+    struct member *member = sim_member(sim, packet->to);
+    struct ip from = sim_address(packet->from);
+
+    if (member->machine.role == ROLE_FAULT || (node->plain && packet->kind != SIM_ADVERT))
+        return;
+    if (node->plain)
+        obey_plainly(node, machine_on_advert(&member->machine, &from, packet->priority,
+                                             packet->interval, sim->now));
+    else if (packet->kind == SIM_ADVERT)
+        member_on_advert(member, &from, packet->priority, packet->interval, sim->now);
+    else if (packet->kind == SIM_MESSAGE)
+        member_on_message(member, &from, &packet->message, NULL, sim->now);
+    else if (packet->kind == SIM_REFUSAL)
+        member_on_refusal(member, &from, sim->now);
+    else
+        member_on_neighbour(member, packet->kind == SIM_ANSWER ? &from : &vip, &(struct mac){0},
+                            sim->now);
+}
+
+static void deliver(struct sim *sim, struct sim_packet packet)
+{
+    struct sim_node *node = &sim->nodes[packet.to];
+    struct ip from = sim_address(packet.from);
+    bool port_closed = node->plain || node->rejects_port || node->power == SIM_KILLED;
+
+    if (node->power == SIM_OFF || node->power == SIM_PAUSED)
+        return;
+    if (packet.kind == SIM_PROBE) {
+        transmit(node, &from, (struct sim_packet){.kind = SIM_ANSWER});
+    } else if (packet.kind == SIM_MESSAGE && port_closed) {
+        if (!packet.priority)
+            transmit(node, &from, (struct sim_packet){.kind = SIM_REFUSAL});
+    } else if (node->power == SIM_STARVED) {
+        packet.at = NEVER;
+        push(sim, &packet);
+    } else if (node->power == SIM_RUNNING) {
+        deliver_to_daemon(sim, &packet);
+    }
+}
+
+void sim_set_power(struct sim *sim, int node, enum sim_power power)
+{
+    size_t count = sim->queued;
+
+    sim->nodes[node].power = power;
+    /* What was queued for it is due now. Pushing each packet onto itself rebuilds the heap. */
+    sim->queued = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct sim_packet packet = *sim->queue[i];
+
+        if (packet.to == node && packet.at == NEVER)
+            packet.at = sim->now;
+        push(sim, &packet);
+    }
+}
+
+static msec_t run_node(struct sim_node *node, msec_t now)
+{
+    if (!node->plain)
+        return member_run(&node->member, now);
+    obey_plainly(node, machine_on_timer(&node->member.machine, now));
+    return node->member.machine.deadline;
+}
+
+void sim_run(struct sim *sim, msec_t duration)
+{
+    msec_t end = sim->now + duration;
+
+    for (unsigned turns = 0; sim->now < end; turns++) {
+        msec_t next = end;
+        bool has_master = false;
+
+        while (sim->queued > 0 && sim->queue[0]->at <= sim->now)
+            deliver(sim, pop(sim));
+        for (struct sim_node *node = sim->nodes; node < sim->nodes + sim->count; node++) {
+            if (node->power != SIM_RUNNING)
+                continue;
+            if (node->deadline <= sim->now)
+                node->deadline = run_node(node, sim->now);
+            next = MIN(next, node->deadline);
+            has_master |= sim_is_master(sim, node->index);
+        }
+        if (sim->queued > 0)
+            next = MIN(next, sim->queue[0]->at);
+        if (next <= sim->now && turns > 10)
+            ck_abort_msg("a member spins on a deadline that has passed");
+        if (next <= sim->now)
+            continue;
+        sim->time_without_master += has_master ? 0 : next - sim->now;
+        sim->now = next;
+        turns = 0;
+    }
+}
+
+void sim_block(struct sim *sim, int node, unsigned incoming, unsigned outgoing)
+{
+    sim->mute[node] |= outgoing == SIM_ALL;
+    for (int other = 0; other < sim->count; other++) {
+        sim->blocked[other][node] |= incoming;
+        sim->blocked[node][other] |= outgoing;
+    }
+}
+
+void sim_heal(struct sim *sim)
+{
+    memset(sim->blocked, 0, sizeof sim->blocked);
+    memset(sim->mute, 0, sizeof sim->mute);
+}
+
+bool sim_is_master(const struct sim *sim, int node)
+{
+    return sim->nodes[node].power == SIM_RUNNING &&
+           sim->nodes[node].member.machine.role == ROLE_MASTER;
+}
+
+int sim_master(const struct sim *sim)
+{
+    int master = SIM_NOBODY, count = 0;
+
+    for (int i = 0; i < sim->count; i++) {
+        if (sim_is_master(sim, i)) {
+            master = i;
+            count++;
+        }
+    }
+    return count == 1 ? master : SIM_NOBODY;
+}
