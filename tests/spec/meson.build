@@ -1,0 +1,8 @@
+unit_tests += [
+  'spec/external_test.c',
+  'spec/faults_test.c',
+  'spec/settings_test.c',
+  'spec/tree_test.c',
+]
+fuzz_targets += ['spec/spec_fuzz.c']
+test_support += files('texts.c')

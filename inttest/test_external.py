@@ -1,0 +1,196 @@
+"""The real HAProxy and nginx in place of the built-in proxy."""
+
+import json
+import os
+import signal
+import socket
+from pathlib import Path
+
+import pytest
+
+from inttest.harness import (VIP, VIP6, Stream, Traffic, ask_name, holds_for, make_spec, run_cplb,
+                             spread, wait_until)
+
+both = pytest.mark.parametrize("program", ["haproxy", "nginx"])
+
+
+class Balancer:
+    """One of the two on a host, with its files in that host's directory."""
+
+    def __init__(self, host, program):
+        self.host = host
+        self.program = program
+        self.path = host.directory / f"{program}.conf"
+        self.pid_file = host.directory / f"{program}.pid"
+        if program == "haproxy":
+            self.command = ["haproxy", "-W", "-f", self.path, "-p", self.pid_file]
+        else:
+            # Its workers could not change groups in a user namespace, which only maps root.
+            user = "" if Path("/proc/self/setgroups").read_text() == "allow\n" else "user root;"
+            self.command = ["nginx", "-c", self.path, "-e", "stderr", "-g",
+                            f"daemon off; pid {self.pid_file}; {user}"]
+
+    def settings(self):
+        number = "USR2" if self.program == "haproxy" else "HUP"
+        reload = ["sh", "-c", f'kill -{number} "$(cat "$0")"', str(self.pid_file)]
+        return {"type": self.program, "path": str(self.path), "reload": reload}
+
+    def render(self, spec):
+        text = run_cplb("render", self.program, "-c", "/dev/stdin", stdin=json.dumps(spec)).stdout
+        self.host.write(self.path, text)
+        return self
+
+    def start(self):
+        wait_until(self.path.exists, "the configuration")
+        self.process = self.host.spawn(*self.command, name=self.program)
+        wait_until(lambda: self.host.connect("127.0.0.1", 6444).close() is None, self.program)
+        return self
+
+    def kill(self):
+        os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+
+def names(lab, address=VIP, port=6443):
+    return set(spread(lab.client, address, port, 12))
+
+
+def serve(lab, program, **settings):
+    """A rendered configuration alone, on the worker, before the three controllers."""
+    servers = [lab.server(host) for host in lab.controllers]
+    Balancer(lab.worker, program).render(make_spec(**settings)).start()
+    return servers, lambda: names(lab, lab.worker.address, 6444)
+
+
+def start_cluster(lab, program, hosts, *vips, **settings):
+    balancers = {host: Balancer(host, program) for host in hosts}
+    daemons = {host: lab.daemon(host, make_spec(*vips, external=balancer.settings(), **settings))
+               for host, balancer in balancers.items()}
+    for host, balancer in balancers.items():
+        balancer.start()
+        wait_until(lambda: daemons[host].status()["external"]["state"] == "applied", "a reload")
+    return balancers, daemons
+
+
+def sole_holder(hosts):
+    def holder():
+        holders = [host for host in hosts if host.has_address(VIP)]
+        return len(holders) == 1 and holders[0]
+    return wait_until(holder, "one holder")
+
+
+@both
+def test_the_program_accepts_every_setting(lab, program):
+    balancer = Balancer(lab.c1, program)
+    for settings in (
+        {"algorithm": "leastConnections", "health": {"type": "http", "path": "/a'b\"#$c\\;{"}},
+        {"algorithm": "failover", "affinity": {"type": "clientIP"}, "health": {"type": "none"}},
+        {"affinity": {"type": "clientIP", "ttl": "31d"}, "health": {"type": "tcp"}},
+        {"extraPorts": [8132, 9443], "workers": 1, "maxConnections": 200,
+         "backends": ["192.0.2.11:1", "192.0.2.11:2", "localhost"]},
+        {"backends": None},
+    ):
+        balancer.render(make_spec(VIP6, **settings))
+        lab.c1.run(*balancer.command, "-c" if program == "haproxy" else "-t")
+
+
+@both
+def test_it_hides_a_dead_server_and_passes_a_half_close(lab, program):
+    servers, answering = serve(lab, program)
+    wait_until(lambda: answering() == {"c1", "c2", "c3"}, "balance")
+    with Stream(lab.client, lab.worker.address, 6444) as stream:
+        stream.socket.sendall(b"last words")
+        stream.socket.shutdown(socket.SHUT_WR)
+        assert stream.socket.makefile("rb").read() == b"last words"
+    servers[0].kill()
+    assert answering() == {"c2", "c3"}
+
+
+@both
+@pytest.mark.parametrize("settings", [{"algorithm": "failover"},
+                                      {"affinity": {"type": "clientIP"}}], ids=str)
+def test_a_client_stays_with_one_server(lab, program, settings):
+    _, answering = serve(lab, program, **settings)
+    wait_until(lambda: len(answering()) == 1, "one server")
+
+
+def test_haproxy_follows_readiness_and_tries_all_when_none_is_ready(lab):
+    servers, answering = serve(lab, "haproxy", health={"interval": "200ms"})
+    servers[0].set_readyz(500)
+    servers[1].set_readyz(401)
+    wait_until(lambda: answering() == {"c2", "c3"}, "the unready server to leave")
+    for server in servers:
+        server.set_readyz(500)
+    wait_until(lambda: answering() == {"c1", "c2", "c3"}, "all to be tried")
+
+
+@both
+def test_a_cluster_through_new_backends_a_dead_balancer_and_a_power_cut(lab, program):
+    hosts = lab.controllers
+    for host in hosts:
+        lab.server(host)
+    balancers, daemons = start_cluster(lab, program, hosts)
+    holder = sole_holder(hosts)
+    wait_until(lambda: names(lab) == {"c1", "c2", "c3"}, "balance")
+    with pytest.raises(OSError):
+        ask_name(lab.client, holder.address, 6444)
+
+    joined = lab.server(lab.worker)
+    with Traffic(lab.client) as traffic:
+        for daemon in daemons.values():
+            daemon.cli("routes", "set", joined.endpoint)
+        wait_until(lambda: names(lab) == {"worker"}, "the new backend")
+        traffic.wait_for_progress()
+    assert not traffic.broken
+
+    holder = sole_holder(hosts)
+    balancers[holder].kill()
+    wait_until(lambda: not holder.has_address(VIP), "the VIP to leave the dead balancer")
+    assert f"{program} does not answer on port 6444" in daemons[holder].warnings()
+    wait_until(lambda: names(lab) == {"worker"}, "service from a peer")
+
+    balancers[holder].start()
+    wait_until(lambda: "does not answer on port" not in daemons[holder].warnings(), "its return")
+    sole_holder(hosts).power_cut()
+    wait_until(lambda: names(lab) == {"worker"}, "service after the power cut")
+
+
+@both
+def test_extra_ports_on_ipv6(lab, program):
+    for host in lab.c1, lab.c2:
+        lab.server(host)
+        lab.server(host, 8132, name=f"{host.name}-tunnel")
+    start_cluster(lab, program, [lab.c1], VIP6, extraPorts=[8132],
+                  backends=[lab.c1.address6, lab.c2.address6])
+    wait_until(lambda: names(lab, VIP6) == {"c1", "c2"}, "the API port")
+    wait_until(lambda: names(lab, VIP6, 8132) == {"c1-tunnel", "c2-tunnel"}, "the extra port")
+
+
+def test_a_failing_reload_is_retried_with_the_newest_routes(lab):
+    path, refuse = lab.c1.directory / "haproxy.cfg", lab.c1.directory / "refuse"
+    settings = {"type": "haproxy", "path": str(path), "reload": ["test", "!", "-e", str(refuse)]}
+    daemon = lab.daemon(lab.c1, make_spec(external=settings))
+    wait_until(lambda: daemon.status()["external"]["state"] == "applied", "the first file")
+    good = path.read_text()
+    assert good == run_cplb("render", "haproxy", "-c", daemon.spec_path).stdout
+
+    refuse.touch()
+    daemon.cli("routes", "set", "192.0.2.31:6443")
+    wait_until(lambda: "the reload failed: test exited with 1" in daemon.warnings(), "the warning")
+    wait_until(lambda: path.read_text() == good, "the last good file")
+    daemon.cli("routes", "set", "192.0.2.32:6443")
+    refuse.unlink()
+    wait_until(lambda: "reload failed" not in daemon.warnings(), "the retry")
+    wait_until(lambda: "192.0.2.32" in path.read_text(), "the newest routes")
+
+
+def test_a_lone_node_keeps_the_vip_and_a_right_file_is_left_alone(lab):
+    path = lab.c1.directory / "nginx.conf"
+    daemon = lab.daemon(lab.c1, make_spec(external={"type": "nginx", "path": str(path)}))
+    wait_until(lambda: "nginx does not answer" in daemon.warnings(), "the dead port")
+    sole_holder([lab.c1])
+    wait_until(path.exists, "the file")
+    written = path.stat().st_mtime_ns
+    daemon.cli("upgrade")
+    daemon.cli("reload")
+    holds_for(lambda: path.stat().st_mtime_ns == written and lab.c1.has_address(VIP), 1.5)
