@@ -1,0 +1,16 @@
+sources += files(
+  'doctor.c',
+  'exam.c',
+  'firewall.c',
+  'host.c',
+  'lan.c',
+  'overhear.c',
+  'place.c',
+  'rivals.c',
+  'servers.c',
+  'settings.c',
+  'filter/filter.c',
+  'filter/query.c',
+  'filter/rule.c',
+  'filter/xtables.c',
+)

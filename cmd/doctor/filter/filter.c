@@ -1,0 +1,157 @@
+/* Follows a packet through the chains, gathering every fate that it may meet. */
+#include "cmd/doctor/filter/rule.h"
+
+#include "base/text.h"
+#include "nft/batch.h"
+#include "nft/socket.h"
+
+#include <errno.h>
+#include <linux/netfilter.h>
+#include <linux/netfilter/nf_tables.h>
+#include <string.h>
+
+enum { PRIORITY_TRACKING = -200, PRIORITY_TRANSLATION = -101, MAX_CHAIN_VISITS = 5000 };
+
+enum fate { MAY_ACCEPT = 1, MAY_DROP = 2, MAY_RETURN = 4 };
+
+struct walk {
+    struct table table;
+    struct view view;
+    struct block *block;
+    unsigned visits;
+    int failure;
+};
+
+/* One chain's part of a walk. */
+struct pass {
+    struct walk *walk;
+    const char *chain;
+    unsigned fates;
+};
+
+static unsigned walk_chain(struct walk *walk, const char *chain);
+
+static void blame(struct block *block, const char *chain, uint64_t handle)
+{
+    text_copy(block->chain, sizeof block->chain, chain);
+    block->handle = handle;
+}
+
+/* Gives -1 where no packet gets past the rule, which ends the loop over them. */
+static int follow_rule(struct nftnl_rule *rule, void *context)
+{
+    struct pass *pass = context;
+    struct walk *walk = pass->walk;
+    struct verdict verdict;
+    enum match match = rule_judge(&verdict, rule, &walk->table, &walk->view);
+    if (match == MATCH_NO)
+        return 0;
+
+    bool goes_on = match == MATCH_MAYBE;
+    if (verdict.code == NFT_JUMP || verdict.code == NFT_GOTO) {
+        unsigned fates = walk_chain(walk, verdict.chain);
+        if (verdict.code == NFT_JUMP) {
+            goes_on |= (fates & MAY_RETURN) != 0;
+            fates &= ~MAY_RETURN;
+        }
+        pass->fates |= fates;
+    } else if (verdict.code == NF_DROP) {
+        pass->fates |= MAY_DROP;
+        if (match == MATCH_YES)
+            blame(walk->block, pass->chain, nftnl_rule_get_u64(rule, NFTNL_RULE_HANDLE));
+    } else {
+        pass->fates |= verdict.code == NFT_RETURN ? MAY_RETURN : MAY_ACCEPT;
+    }
+    return goes_on && !(pass->fates & MAY_ACCEPT) ? 0 : -1;
+}
+
+static unsigned walk_chain(struct walk *walk, const char *chain)
+{
+    if (walk->failure || ++walk->visits > MAX_CHAIN_VISITS)
+        return MAY_ACCEPT;
+    struct nftnl_rule_list *rules;
+    struct pass pass = {walk, chain};
+    walk->failure = query_rules(&rules, &walk->table, chain);
+    if (walk->failure || nftnl_rule_list_foreach(rules, follow_rule, &pass) == 0)
+        pass.fates |= MAY_RETURN;
+    if (rules)
+        nftnl_rule_list_free(rules);
+    return pass.fates;
+}
+
+static bool is_on_the_way(const struct nftnl_chain *chain, const struct test_packet *packet)
+{
+    uint32_t family = nftnl_chain_get_u32(chain, NFTNL_CHAIN_FAMILY);
+    uint32_t hook = nftnl_chain_get_u32(chain, NFTNL_CHAIN_HOOKNUM);
+    if (family != NFPROTO_INET &&
+        family != (packet->family == AF_INET ? NFPROTO_IPV4 : NFPROTO_IPV6))
+        return false;
+    if (strcmp(nftnl_chain_get_str(chain, NFTNL_CHAIN_TABLE), TABLE_NAME) == 0)
+        return false;
+    return packet->outgoing ? hook == NF_INET_LOCAL_OUT || hook == NF_INET_POST_ROUTING
+                            : hook == NF_INET_PRE_ROUTING || hook == NF_INET_LOCAL_IN;
+}
+
+static struct view view_at(const struct nftnl_chain *chain, const struct test_packet *packet)
+{
+    uint32_t hook = nftnl_chain_get_u32(chain, NFTNL_CHAIN_HOOKNUM);
+    int priority = nftnl_chain_get_s32(chain, NFTNL_CHAIN_PRIO);
+    bool second_hook = hook == NF_INET_LOCAL_IN || hook == NF_INET_POST_ROUTING;
+    bool translated = packet->translated.port && (second_hook || priority > PRIORITY_TRANSLATION);
+    return (struct view){packet, translated ? packet->translated : packet->destination,
+                         .tracked = second_hook || priority > PRIORITY_TRACKING, translated};
+}
+
+struct search {
+    struct mnl_socket *socket;
+    const struct test_packet *packet;
+    struct block *block;
+    int result;
+};
+
+static int try_base_chain(struct nftnl_chain *chain, void *context)
+{
+    struct search *search = context;
+    if (!is_on_the_way(chain, search->packet))
+        return 0;
+    const char *name = nftnl_chain_get_str(chain, NFTNL_CHAIN_NAME);
+    struct walk walk = {
+        {search->socket, nftnl_chain_get_u32(chain, NFTNL_CHAIN_FAMILY),
+         nftnl_chain_get_str(chain, NFTNL_CHAIN_TABLE)},
+        view_at(chain, search->packet),
+        search->block,
+    };
+    unsigned fates = walk_chain(&walk, name);
+    if (fates & MAY_RETURN) {
+        fates |= nftnl_chain_get_u32(chain, NFTNL_CHAIN_POLICY) == NF_DROP ? MAY_DROP : MAY_ACCEPT;
+        blame(search->block, name, 0);
+    }
+    search->result = walk.failure;
+    if (walk.failure || fates & MAY_ACCEPT || query_dormant(&walk.table) != 0)
+        return walk.failure;
+
+    struct block *block = search->block;
+    block->family = walk.table.family == NFPROTO_INET   ? "inet"
+                    : walk.table.family == NFPROTO_IPV4 ? "ip"
+                                                        : "ip6";
+    text_copy(block->table, sizeof block->table, walk.table.name);
+    text_copy(block->base_chain, sizeof block->base_chain, name);
+    block->port = walk.view.destination.port;
+    search->result = 1;
+    return -1;
+}
+
+int filter_find_block(struct block *block, const struct test_packet *packet)
+{
+    struct search search = {.packet = packet, .block = block};
+    struct nftnl_chain_list *chains = NULL;
+    search.result = nft_socket_open(&search.socket, -1);
+    if (search.result == 0)
+        search.result = query_base_chains(&chains, search.socket);
+    if (search.result == 0)
+        nftnl_chain_list_foreach(chains, try_base_chain, &search);
+    if (chains)
+        nftnl_chain_list_free(chains);
+    nft_socket_close(search.socket);
+    return search.result;
+}
