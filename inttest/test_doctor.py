@@ -280,7 +280,7 @@ def test_kubeconfigs(lab):
     assert of("kubeconfig", lines(kubeconfig(lab.c1))) == []
     problem(lines({"kubeconfig": "/no/such"}), "kubeconfig", "/no/such")
     problem(lines(kubeconfig(lab.c1, days=3)), "kubeconfig", "expires in 2d23h")
-    problem(lines(kubeconfig(lab.c1, days=-2)), "kubeconfig", "expired 2d")
+    problem(lines(kubeconfig(lab.c1, days=-1)), "kubeconfig", "expired 1d")
     problem(lines(kubeconfig(lab.c1, trusted=False)), "kubeconfig", "does not work with")
     server.set_readyz(401)
     problem(lines(kubeconfig(lab.c1)), "kubeconfig", "401")
