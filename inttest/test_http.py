@@ -18,7 +18,7 @@ PORT = 6446
 MONITORING = ROOT / "packaging/monitoring"
 CHROMIUM_FLAGS = ("--headless --disable-gpu --disable-quic --no-first-run --disable-sync "
                   "--disable-background-networking --disable-component-update --no-proxy-server "
-                  "--hide-scrollbars --window-size=1000,820").split()
+                  "--hide-scrollbars --window-size=1000,870").split()
 
 
 def get(host, path, port=PORT):
@@ -58,11 +58,13 @@ def test_metrics_pass_promtool_and_cover_what_is_shipped(lab):
     assert f'cplb_vrrp_state{{vrid="51",vip="{VIP}/24",state="master"}} 1\n' in metrics
     assert f"cplb_proxy_connections {len(streams)}\n" in metrics
 
-    served = set(re.findall(r"^# TYPE (\w+)", metrics, re.M))
+    # These have no samples in a healthy cluster with the built-in proxy.
+    served = {"cplb_vrrp_adverts_dropped_total", "cplb_channel_dropped_total", "cplb_external_info",
+              *re.findall(r"^# TYPE (\w+)", metrics, re.M)}
     for path in (MONITORING / "alerts.yaml", MONITORING / "dashboard.json"):
-        assert set(re.findall(r"\bcplb_\w+", path.read_text())) <= served
+        assert not set(re.findall(r"\bcplb_\w+", path.read_text())) - served
     documented = set(re.findall(r"`(cplb_\w+)`", (ROOT / "docs/monitoring.md").read_text()))
-    assert served ^ documented == {"cplb_external_info"}
+    assert served == documented
 
 
 def test_the_alert_rules_fire_when_they_should():
@@ -150,8 +152,8 @@ def test_the_page_draws_the_cluster_and_stays_live(lab):
         (ROOT / "build").mkdir(exist_ok=True)
         browser.save_screenshot(str(ROOT / "build/status-page.png"))
 
-        daemon.reload(make_spec(**{"<img src=x>": 1}), check=False)
-        wait_until(lambda: "<img src=x>" in "".join(texts("#warnings li")), "the warning as text")
+        daemon.reload(make_spec(**{"<img>": 1}), check=False)
+        wait_until(lambda: "<img>" in "".join(texts("#warnings li")), "the warning as text")
         assert not browser.find_elements(By.TAG_NAME, "img")
         assert not browser.get_log("browser")
 
