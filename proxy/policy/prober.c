@@ -101,21 +101,6 @@ void prober_free(struct prober *prober)
     free(prober);
 }
 
-int prober_set_credentials(struct prober *prober, const struct credentials *credentials)
-{
-    struct credentials copy = {0};
-
-    if (credentials && credentials_copy(&copy, credentials) < 0)
-        return -ENOMEM;
-    credentials_clear(&prober->credentials);
-    prober->credentials = copy;
-    list_for_each (link, &prober->probes) {
-        probe_of(link)->anonymous_until = 0;
-        warning_clear(key_for(probe_of(link), "credentials").text);
-    }
-    return 0;
-}
-
 int prober_set_virtual_ips(struct prober *prober, const struct ip *virtual_ips, size_t count)
 {
     struct ip *copy = NULL;
@@ -300,6 +285,13 @@ static struct probe *obtain(struct prober *prober, const struct probe_order *ord
     return found;
 }
 
+static void restart(struct probe *probe, msec_t now)
+{
+    http_cancel(probe->transfer);
+    probe->trouble[0] = '\0';
+    begin(probe, now);
+}
+
 void prober_send(struct prober *prober, const struct probe_order *order, msec_t now)
 {
     struct probe *probe = obtain(prober, order, now);
@@ -307,8 +299,29 @@ void prober_send(struct prober *prober, const struct probe_order *order, msec_t 
         skip(order, prober, "out of memory");
         return;
     }
-    http_cancel(probe->transfer);
     probe->order = *order;
-    probe->trouble[0] = '\0';
-    begin(probe, now);
+    restart(probe, now);
+}
+
+int prober_set_credentials(struct prober *prober, const struct credentials *credentials)
+{
+    static const struct credentials none;
+    struct credentials copy = {0};
+
+    if (credentials_equal(credentials ? credentials : &none, &prober->credentials))
+        return 0;
+    if (credentials && credentials_copy(&copy, credentials) < 0)
+        return -ENOMEM;
+    credentials_clear(&prober->credentials);
+    prober->credentials = copy;
+
+    list_for_each (link, &prober->probes) {
+        struct probe *probe = probe_of(link);
+        probe->anonymous_until = 0;
+        warning_clear(key_for(probe, "credentials").text);
+        /* One that is under way would blame the new credentials for the faults of the old. */
+        if (probe->transfer && probe->order.how.type == HEALTH_HTTPS)
+            restart(probe, clock_now());
+    }
+    return 0;
 }
