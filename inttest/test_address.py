@@ -127,7 +127,7 @@ def test_changed_lifetime_and_label_are_put_right(lab, vip):
 def test_events_lost_in_a_storm_do_not_hide_a_change(lab):
     daemon = lone_holder(lab, bare_spec())
     daemon.signal(signal.SIGSTOP)
-    lab.c1.ip(*(f"route add 2001:db8:7::{n:x}/128 dev eth0" for n in range(3000)),
+    lab.c1.ip(*[f"address replace {lab.c1.address}/24 dev eth0"] * 1000,
               f"address delete {lab.c1.address}/24 dev eth0")
     daemon.signal(signal.SIGCONT)
     wait_for_fault(daemon, "no usable IPv4 address")

@@ -3,6 +3,7 @@
 #include "netlink/dump.h"
 
 #include <errno.h>
+#include <linux/filter.h>
 #include <linux/if_addrlabel.h>
 #include <linux/ip.h>
 #include <stdalign.h>
@@ -23,6 +24,27 @@ struct netlink {
     unsigned stale; /* parts */
 };
 
+/* A BGP daemon's routes would overflow the socket, and each overflow has all of them read. */
+static int subscribe(struct nl_sock *events)
+{
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_H | BPF_ABS, offsetof(struct nlmsghdr, nlmsg_type)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ntohs(RTM_NEWROUTE), 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ntohs(RTM_DELROUTE), 0, 2),
+        BPF_STMT(BPF_LD | BPF_B | BPF_ABS, NLMSG_HDRLEN + offsetof(struct rtmsg, rtm_dst_len)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+        BPF_STMT(BPF_RET | BPF_K, 0),
+    };
+    const struct sock_fprog filter = {.len = ARRAY_SIZE(steps), .filter = steps};
+    int fd = nl_socket_get_fd(events);
+    if (setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) < 0 ||
+        nl_socket_add_memberships(events, RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV6_IFADDR,
+                                  RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE, 0) < 0)
+        return -errno;
+    return 0;
+}
+
 int netlink_open(struct netlink **opened, struct error *error)
 {
     struct netlink *netlink = calloc(1, sizeof(*netlink));
@@ -33,10 +55,8 @@ int netlink_open(struct netlink **opened, struct error *error)
     int result = request_socket_open(&netlink->requests);
     if (result >= 0)
         result = request_socket_open(&netlink->events);
-    if (result >= 0 && nl_socket_add_memberships(netlink->events, RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR,
-                                                 RTNLGRP_IPV6_IFADDR, RTNLGRP_IPV4_ROUTE,
-                                                 RTNLGRP_IPV6_ROUTE, 0) < 0)
-        result = -errno;
+    if (result >= 0)
+        result = subscribe(netlink->events);
     if (result < 0) {
         netlink_close(netlink);
         return error_system(error, result, "cannot open a netlink socket");

@@ -43,9 +43,9 @@ struct lease lease_plan(const struct network *network, int ifindex, const struct
     return lease;
 }
 
-bool address_is_leased(const struct link_address *address, uint32_t lifetime)
+bool address_is_leased(const struct link_address *address)
 {
-    return !(address->flags & IFA_F_PERMANENT) && address->lifetime <= lifetime;
+    return !(address->flags & IFA_F_PERMANENT) && address->lifetime <= LONGEST_LIFETIME;
 }
 
 /* The host's address was replaced while the VIP was there, which promoted the VIP in its place. */
@@ -79,16 +79,24 @@ bool lease_fits(const struct lease *lease, const struct link_address *address,
            !outranks_host(address, network, instances);
 }
 
-bool address_is_configured(const struct link_address *address, uint32_t lifetime,
-                           const struct network *network, const struct instances *instances)
+/* An autoconfigured IPv6 address often precedes the static one, but keepalived's all skip DAD. */
+static bool came_before(const struct link_address *own, const struct link_address *address)
 {
-    if (address_is_leased(address, lifetime))
+    if (address->prefix.ip.family == AF_INET)
+        return own < address;
+    return own->created <= address->created &&
+           (own->flags & IFA_F_PERMANENT || address->flags & IFA_F_NODAD);
+}
+
+bool address_is_configured(const struct link_address *address, const struct network *network,
+                           const struct instances *instances)
+{
+    if (address_is_leased(address))
         return false;
     const struct ip *vip = &address->prefix.ip;
     for_each_address(own, network)
     {
-        bool older = vip->family == AF_INET ? own < address : own->created <= address->created;
-        if (older && is_neighbour(own, address->ifindex, vip, instances) &&
+        if (came_before(own, address) && is_neighbour(own, address->ifindex, vip, instances) &&
             (prefix_is_single(&address->prefix) || prefix_contains(&own->prefix, vip)))
             return false;
     }

@@ -22,8 +22,8 @@ uint32_t lease_lifetime(const struct instance_settings *instance);
 struct lease lease_plan(const struct network *network, int ifindex, const struct prefix *vip,
                         uint32_t lifetime, const struct instances *instances);
 
-/* Whether a cplb put it there. */
-bool address_is_leased(const struct link_address *address, uint32_t lifetime);
+/* Whether a cplb put it there, with this spec or an earlier one. */
+bool address_is_leased(const struct link_address *address);
 /* Whether renewing the lease would make `address` right. If not, it must be removed first. */
 bool lease_fits(const struct lease *lease, const struct link_address *address,
                 const struct network *network, const struct instances *instances);
@@ -31,5 +31,5 @@ bool lease_fits(const struct lease *lease, const struct link_address *address,
  * Whether `address`, which equals a VIP, is one that the host was configured with, rather than a
  * leftover of keepalived or cplb. A leftover sits beside an older address of its subnet.
  */
-bool address_is_configured(const struct link_address *address, uint32_t lifetime,
-                           const struct network *network, const struct instances *instances);
+bool address_is_configured(const struct link_address *address, const struct network *network,
+                           const struct instances *instances);

@@ -57,7 +57,7 @@ struct nft {
     struct timer *timer;
     struct rng rng;
     bool owned;
-    msec_t repaired_at;
+    msec_t next_repair;
 };
 
 static int address_family(const struct table *table)
@@ -129,9 +129,12 @@ static void on_foreign_change(void *context, UNUSED int events)
     forget_tables(nft);
     pthread_mutex_unlock(&nft->lock);
     msec_t now = clock_now();
-    if (nft->repaired_at <= now)
-        nft->repaired_at = MAX(now, nft->repaired_at + REPAIR_SPACING);
-    timer_at(nft->timer, nft->repaired_at);
+    if (now >= nft->next_repair) {
+        nft->next_repair = now + REPAIR_SPACING;
+        bell_ring(nft->bell);
+    } else {
+        timer_at(nft->timer, nft->next_repair);
+    }
 }
 
 /* Nobody else can touch an owned table. Any other is watched from before it is written. */

@@ -164,6 +164,7 @@ int seat_reconcile(struct seat *seat, const char *obstacle, msec_t now)
         vrrp_announce(seat->instance);
     }
     warn_of_single_addresses(seat);
+    seat->reconciled = true;
     return MIN(linked, placed);
 }
 

@@ -18,6 +18,8 @@ struct seat {
     const struct instance_settings *settings;
     struct vrrp_instance *instance; /* NULL once a reload has removed it */
 
+    bool reconciled; /* it has had its first pass */
+
     /* All of this is carried over a reload. */
     struct seat_state {
         struct link link; /* the last one chosen, or zeros */

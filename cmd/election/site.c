@@ -15,8 +15,7 @@ int site_check_vips(const struct site *site, struct error *error)
             bool elsewhere = address->ifindex != site->ifindex;
             if (!ip_equal(&address->prefix.ip, vip) ||
                 (elsewhere && prefix_is_single(&address->prefix)) ||
-                !address_is_configured(address, lease_lifetime(site->settings), site->network,
-                                       site->instances))
+                !address_is_configured(address, site->network, site->instances))
                 continue;
             const struct link *link = network_link(site->network, address->ifindex);
             return error_set(error, -EADDRINUSE,

@@ -11,10 +11,9 @@ static struct lease plan(const struct site *site, const struct prefix *vip)
 /* Elsewhere than on the instance's interface, only what a cplb put there is ours to remove. */
 static bool is_ours(const struct site *site, const struct link_address *address)
 {
-    uint32_t lifetime = lease_lifetime(site->settings);
     return address->ifindex == site->ifindex
-               ? !address_is_configured(address, lifetime, site->network, site->instances)
-               : address_is_leased(address, lifetime);
+               ? !address_is_configured(address, site->network, site->instances)
+               : address_is_leased(address);
 }
 
 static const struct link_address *find_misplaced(const struct site *site, bool holding)

@@ -16,6 +16,9 @@ static struct seat *seat_of(const struct parts *parts, const struct vrrp_instanc
 
 static void update_flows(struct parts *parts, const struct seat *seat)
 {
+    /* Within the first pass after an upgrade or a reload, held VIPs would still look lost. */
+    if (!seat->reconciled)
+        return;
     struct site site = seat_site(seat);
     struct ip own = site_own_address(&site, &seat->settings->virtual_ips[0].ip);
     const struct ip *holder = vrrp_instance_holder(seat->instance);

@@ -31,7 +31,8 @@ static void set_up(void)
                 "ip address add 192.0.2.11/24 dev eth0 &&"
                 "ip address add 2001:db8::11/64 dev eth0 nodad &&"
                 "ip route add default via 192.0.2.1");
-    sandbox_await("ip -6 address show eth0 scope link -tentative | grep -q fe80");
+    /* The kernel finishes bringing a link up a moment later, with events of its own. */
+    sandbox_await("test $(ip -6 route show table local | grep -c fe80) = 2");
     settings = (struct instance_settings){.advert_interval = SECONDS(10), .address_label = 10000};
     set_vip(0, "192.0.2.100/24");
     ck_assert_int_eq(netlink_open(&netlink, NULL), 0);
@@ -139,7 +140,6 @@ static const struct {
 
 START_TEST(the_vip_is_never_a_source_and_leaves_no_trace)
 {
-    sandbox_await("ip -6 route show table local dev far | grep -q fe80");
     const char *state = "(ip -o address; ip -4 route show table all; ip -6 route show table all)";
     char before[4096];
     snprintf(before, sizeof(before), "%s", sandbox_run("%s", state));
@@ -247,11 +247,42 @@ START_TEST(lost_events_cost_one_more_read)
     look();
     int size = 0;
     setsockopt(netlink_event_fd(netlink), SOL_SOCKET, SO_RCVBUF, &size, sizeof(size));
-    /* Routes that are of no interest fill the socket, so the deletion is never delivered. */
-    sandbox_run("(for n in $(seq 200); do echo route add 192.0.2.$n/32 dev far table 7; done;"
+    /* Renewals, which are of no interest, fill the socket, so the deletion is never delivered. */
+    sandbox_run("(seq 200 | sed 's|.*|address replace 192.0.2.11/24 dev eth0|';"
                 " echo address delete 192.0.2.100/24 dev eth0) | ip -batch -");
     ck_assert(netlink_read_events(netlink));
     ck_assert_uint_eq(hold().missing, 1);
+}
+END_TEST
+
+START_TEST(only_default_routes_are_heard_of)
+{
+    look();
+    sandbox_run("for n in $(seq 1000); do echo route add 2001:db8:7::$n dev far; done | ip -b -");
+    ck_assert(netlink_update(netlink) == 0 && netlink_network(netlink)->route_count == 1);
+    const struct default_route *routes = netlink_network(netlink)->routes;
+    sandbox_run("ip -6 route flush dev far proto boot");
+    ck_assert(netlink_update(netlink) == 0 && netlink_network(netlink)->routes == routes);
+    sandbox_run("ip -6 route add default dev far");
+    ck_assert(netlink_update(netlink) == 0 && netlink_network(netlink)->route_count == 2);
+}
+END_TEST
+
+START_TEST(a_static_address_beside_an_autoconfigured_one_is_the_hosts)
+{
+    set_vip(0, "2001:db8::12/64");
+    sandbox_run("ip address change 2001:db8::11/64 dev eth0 valid_lft 900 preferred_lft 900 &&"
+                "ip address add 2001:db8::12/64 dev eth0");
+    ck_assert_uint_eq(release(), 0);
+}
+END_TEST
+
+START_TEST(a_lease_of_an_earlier_spec_is_ours)
+{
+    set_vip(0, "2001:db8:1::100/64");
+    hold();
+    settings.advert_interval = SECONDS(1);
+    ck_assert_uint_eq(release(), 1);
 }
 END_TEST
 
@@ -337,6 +368,9 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, the_hosts_own_address_is_told_from_a_leftover, 0, ARRAY_SIZE(FOUND));
     tcase_add_test(tests, the_hosts_own_address_is_never_given_a_lifetime);
     tcase_add_test(tests, lost_events_cost_one_more_read);
+    tcase_add_test(tests, only_default_routes_are_heard_of);
+    tcase_add_test(tests, a_static_address_beside_an_autoconfigured_one_is_the_hosts);
+    tcase_add_test(tests, a_lease_of_an_earlier_spec_is_ours);
     tcase_add_test(tests, adverts_have_a_source_that_is_no_vip);
     tcase_add_test(tests, labels_are_kept_and_given_back_across_an_upgrade);
 }

@@ -5,7 +5,11 @@
 #include "tests/suite.h"
 
 #include <errno.h>
+#include <libmnl/libmnl.h>
+#include <linux/netfilter/nf_tables.h>
+#include <linux/netfilter/nfnetlink.h>
 #include <poll.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +26,23 @@ static struct host {
 } a = {11}, b = {12}, client = {50};
 
 static bool ipv6;
+static atomic_bool old_kernel, sends_fail;
+
+/* Replaces libmnl's. An old kernel is played by asking this one for a flag that it lacks too. */
+ssize_t mnl_socket_sendto(const struct mnl_socket *socket, const void *batch, size_t size)
+{
+    int left = (int)size;
+    for (const struct nlmsghdr *message = batch; old_kernel && mnl_nlmsg_ok(message, left);
+         message = mnl_nlmsg_next(message, &left)) {
+        const struct nlattr *attribute;
+        if (message->nlmsg_type == (NFNL_SUBSYS_NFTABLES << 8 | NFT_MSG_NEWTABLE))
+            mnl_attr_for_each (attribute, message, sizeof(struct nfgenmsg))
+                if (mnl_attr_get_type(attribute) == NFTA_TABLE_FLAGS)
+                    *(uint32_t *)mnl_attr_get_payload(attribute) = htonl(1U << 30);
+    }
+    errno = ENOMEM;
+    return sends_fail ? -1 : send(mnl_socket_get_fd(socket), batch, size, 0);
+}
 
 static struct ip address_of(int number)
 {
@@ -342,7 +363,7 @@ static const char *const VANDALISM[] = {
 
 START_TEST(a_shared_table_is_put_right)
 {
-    setenv("CPLB_SHARED_TABLES", "1", 1);
+    old_kernel = true;
     build_lan(false);
     struct flow flow = numbered_flow(0);
     ck_assert_int_eq(nft_forward(a.nft, &flow, &b.vip.target), 0);
@@ -362,7 +383,7 @@ END_TEST
 
 START_TEST(a_shared_table_stops_redirecting_with_the_address)
 {
-    setenv("CPLB_SHARED_TABLES", "1", 1);
+    old_kernel = true;
     build_lan(_i);
     set_address(&b, "add");
     set_address(&a, "delete");
@@ -375,6 +396,34 @@ START_TEST(a_shared_table_stops_redirecting_with_the_address)
     ck_assert_int_eq(nft_clean_up(NULL), 1);
     ck_assert_int_eq(nft_clean_up(NULL), 0);
     ck_assert_str_eq(sandbox_run("nft list tables"), "table inet other\n");
+}
+END_TEST
+
+static void await_check(const struct host *host, int expected)
+{
+    for (msec_t deadline = clock_now() + PATIENCE; nft_check(host->nft, NULL) != expected;) {
+        ck_assert_int_lt(clock_now(), deadline);
+        usleep(20000);
+    }
+}
+
+START_TEST(failed_transactions_are_reported_and_retried_with_the_newest_state)
+{
+    build_lan(false);
+    struct connection open = open_to_vip(&client, API_PORT, &a);
+    sends_fail = true;
+    ck_assert_int_eq(nft_configure(a.nft, &(struct nft_settings){0}, NULL), -ENOMEM);
+    struct flow flow = numbered_flow(0);
+    ck_assert_int_eq(nft_forward(a.nft, &flow, &b.vip.target), 0);
+    await_check(&a, -ENOMEM);
+    ck_assert_int_eq(nft_forward(a.nft, &flow, &client.vip.target), 0);
+
+    sends_fail = false;
+    await_check(&a, 0);
+    sandbox_switch(a.namespace);
+    await_forwards(&client.vip.target, 1);
+    struct connection fresh = open_to_vip(&client, API_PORT, &a);
+    ck_assert(works(&open) && works(&fresh));
 }
 END_TEST
 
@@ -416,5 +465,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, an_owned_table_resists_others_and_ends_with_its_socket);
     tcase_add_test(tests, a_shared_table_is_put_right);
     tcase_add_loop_test(tests, a_shared_table_stops_redirecting_with_the_address, 0, 2);
+    tcase_add_test(tests, failed_transactions_are_reported_and_retried_with_the_newest_state);
     tcase_add_test(tests, an_upgrade_takes_over_the_owned_tables);
 }
