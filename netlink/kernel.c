@@ -1,6 +1,7 @@
 #include "netlink/kernel.h"
 
 #include "netlink/dump.h"
+#include "netlink/route.h"
 
 #include <errno.h>
 #include <linux/filter.h>
@@ -200,6 +201,14 @@ int netlink_lease(struct netlink *netlink, const struct lease *lease)
     if (!network_address(&netlink->network, lease->ifindex, &lease->prefix.ip))
         netlink->stale |= ADDRESSES;
     return request_send(netlink->requests, request, NULL, NULL);
+}
+
+int netlink_settle(struct netlink *netlink, int ifindex, const struct ip *ip, msec_t deadline)
+{
+    if (ip->family == AF_INET)
+        return 0;
+    int result = route_await_local(netlink->requests, ifindex, ip, deadline);
+    return result < 0 ? result : route_forget_cached(netlink->requests, ifindex, ip);
 }
 
 static int set_promotion(struct netlink *netlink, int ifindex, bool promote)

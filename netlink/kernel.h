@@ -26,6 +26,8 @@ const struct network *netlink_network(const struct netlink *netlink);
 
 /* Adds the address, or renews it. */
 int netlink_lease(struct netlink *netlink, const struct lease *lease);
+/* Waits until a new address is local to every socket, old ones too; -EAGAIN at the deadline. */
+int netlink_settle(struct netlink *netlink, int ifindex, const struct ip *ip, msec_t deadline);
 /* Removes that address and no other, and ends all pointers into the picture. Gone is success. */
 int netlink_remove_address(struct netlink *netlink, const struct link_address *address);
 

@@ -10,8 +10,6 @@
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/random.h"
-#include "nft/forwards.h"
-#include "nft/ruleset.h"
 #include "nft/socket.h"
 #include "nft/tables.h"
 
@@ -23,21 +21,10 @@
 #include <string.h>
 
 enum {
-    FORWARDS_PER_TRANSACTION = 1024, /* fits the default socket buffer */
     FIRST_RETRY = 20,
     LAST_RETRY = 1000,
     REPAIR_SPACING = 100, /* against a program that undoes each repair */
     FAILURES_TOLERATED = 5,
-};
-
-struct table {
-    uint8_t family;
-    enum { UNKNOWN, ABSENT, PRESENT } state;
-    bool stale;   /* the VIPs have changed since it was filled */
-    bool loading; /* it was filled for an incomplete map of flows */
-    struct forwards forwards;
-    unsigned failures; /* in a row */
-    int failure;
 };
 
 struct nft {
@@ -59,59 +46,6 @@ struct nft {
     bool owned;
     msec_t next_repair;
 };
-
-static int address_family(const struct table *table)
-{
-    return table->family == NFPROTO_IPV4 ? AF_INET : AF_INET6;
-}
-
-static bool is_wanted(const struct nft *nft, const struct table *table)
-{
-    return nft->plan.settings.port_count > 0 &&
-           (table->family == NFPROTO_INET || table->forwards.wanted_count > 0 ||
-            ruleset_needs_handover(&nft->plan, address_family(table)));
-}
-
-static bool is_current(const struct nft *nft, const struct table *table)
-{
-    if (!is_wanted(nft, table))
-        return table->state == ABSENT;
-    return table->state == PRESENT && !table->stale && list_is_empty(&table->forwards.changed);
-}
-
-static void build_handover(struct nft *nft, struct table *table, struct batch *batch, bool anew)
-{
-    if (anew)
-        ruleset_add_handover(batch, &nft->plan, address_family(table));
-    forwards_take_changes(&table->forwards, batch, FORWARDS_PER_TRANSACTION);
-    bool loading = table->forwards.missing_count > 0;
-    if (anew || table->stale || loading != table->loading)
-        ruleset_fill_handover(batch, &nft->plan, address_family(table), loading);
-    table->loading = loading;
-}
-
-/* Old and new chains overlap within the transaction, so open connections stay translated. */
-static void build(struct nft *nft, struct table *table, struct batch *batch)
-{
-    bool wanted = is_wanted(nft, table), anew = !wanted || table->state != PRESENT;
-    batch_begin(batch, table->family);
-    if (anew) {
-        batch_discard_table(batch);
-        forwards_forget_kernel(&table->forwards);
-    }
-    if (wanted && anew)
-        batch_add_table(batch, nft->owned);
-
-    if (wanted && table->family == NFPROTO_INET) {
-        if (anew)
-            ruleset_add_redirect(batch, &nft->plan);
-        ruleset_fill_redirect(batch, &nft->plan, clock_now());
-    } else if (wanted) {
-        build_handover(nft, table, batch, anew);
-    }
-    table->state = wanted ? PRESENT : ABSENT;
-    table->stale = false;
-}
 
 static void forget_tables(struct nft *nft)
 {
@@ -158,7 +92,7 @@ static int commit_table(struct nft *nft, struct table *table)
 
     struct batch batch;
     pthread_mutex_lock(&nft->lock);
-    build(nft, table, &batch);
+    table_build(table, &nft->plan, nft->owned, &batch);
     pthread_mutex_unlock(&nft->lock);
     result = batch_commit(&batch, nft->socket);
 
@@ -173,7 +107,7 @@ static int commit_table(struct nft *nft, struct table *table)
 static int reconcile_table(struct nft *nft, struct table *table)
 {
     pthread_mutex_lock(&nft->lock);
-    bool current = is_current(nft, table), wanted = is_wanted(nft, table);
+    bool current = table_is_current(table, &nft->plan), wanted = table_is_wanted(table, &nft->plan);
     pthread_mutex_unlock(&nft->lock);
     if (current)
         return 0;
@@ -224,7 +158,7 @@ static void run_pass(void *context)
     msec_t delay = NEVER;
     pthread_mutex_lock(&nft->lock);
     for (const struct table *table = nft->tables; table < nft->tables + TABLE_COUNT; table++) {
-        if (is_current(nft, table))
+        if (table_is_current(table, &nft->plan))
             continue;
         msec_t wait = table->failures
                           ? rng_backoff(&nft->rng, table->failures - 1, FIRST_RETRY, LAST_RETRY)
@@ -465,8 +399,9 @@ int nft_check(struct nft *nft, struct error *error)
 {
     pthread_mutex_lock(&nft->lock);
     const struct table *table = &nft->tables[REDIRECT];
-    int failure =
-        is_wanted(nft, table) && table->failures > FAILURES_TOLERATED ? table->failure : 0;
+    int failure = table_is_wanted(table, &nft->plan) && table->failures > FAILURES_TOLERATED
+                      ? table->failure
+                      : 0;
     pthread_mutex_unlock(&nft->lock);
     return failure ? nft_explain(error, failure) : 0;
 }

@@ -1,12 +1,66 @@
-/* What is done to the tables in one go, without a keeper. */
 #include "nft/tables.h"
 
-#include "nft/ruleset.h"
 #include "nft/socket.h"
 
 #include <linux/netfilter.h>
 
+enum { FORWARDS_PER_TRANSACTION = 1024 }; /* fits the default socket buffer */
+
 const uint8_t TABLE_FAMILIES[TABLE_COUNT] = {NFPROTO_INET, NFPROTO_IPV4, NFPROTO_IPV6};
+
+static int address_family(const struct table *table)
+{
+    return table->family == NFPROTO_IPV4 ? AF_INET : AF_INET6;
+}
+
+bool table_is_wanted(const struct table *table, const struct plan *plan)
+{
+    return plan->settings.port_count > 0 &&
+           (table->family == NFPROTO_INET || table->forwards.wanted_count > 0 ||
+            ruleset_needs_handover(plan, address_family(table)));
+}
+
+bool table_is_current(const struct table *table, const struct plan *plan)
+{
+    if (!table_is_wanted(table, plan))
+        return table->state == ABSENT;
+    return table->state == PRESENT && !table->stale && list_is_empty(&table->forwards.changed);
+}
+
+static void build_handover(struct table *table, const struct plan *plan, struct batch *batch,
+                           bool anew)
+{
+    if (anew)
+        ruleset_add_handover(batch, plan, address_family(table));
+    forwards_take_changes(&table->forwards, batch, FORWARDS_PER_TRANSACTION);
+    bool loading = table->forwards.missing_count > 0;
+    if (anew || table->stale || loading != table->loading)
+        ruleset_fill_handover(batch, plan, address_family(table), loading);
+    table->loading = loading;
+}
+
+/* Old and new chains overlap within the transaction, so open connections stay translated. */
+void table_build(struct table *table, const struct plan *plan, bool owned, struct batch *batch)
+{
+    bool wanted = table_is_wanted(table, plan), anew = !wanted || table->state != PRESENT;
+    batch_begin(batch, table->family);
+    if (anew) {
+        batch_discard_table(batch);
+        forwards_forget_kernel(&table->forwards);
+    }
+    if (wanted && anew)
+        batch_add_table(batch, owned);
+
+    if (wanted && table->family == NFPROTO_INET) {
+        if (anew)
+            ruleset_add_redirect(batch, plan);
+        ruleset_fill_redirect(batch, plan, clock_now());
+    } else if (wanted) {
+        build_handover(table, plan, batch, anew);
+    }
+    table->state = wanted ? PRESENT : ABSENT;
+    table->stale = false;
+}
 
 int tables_delete(struct mnl_socket *socket)
 {

@@ -1,9 +1,26 @@
+/* The tables: which are wanted, and the transaction that brings one up to date. */
 #pragma once
 
-#include <libmnl/libmnl.h>
+#include "nft/forwards.h"
+#include "nft/ruleset.h"
 
 enum { REDIRECT, HANDOVER_IPV4, HANDOVER_IPV6, TABLE_COUNT };
 extern const uint8_t TABLE_FAMILIES[TABLE_COUNT]; /* NFPROTO_* */
 
-/* Returns how many of them there were. */
+struct table {
+    uint8_t family;
+    enum { UNKNOWN, ABSENT, PRESENT } state;
+    bool stale;   /* the VIPs have changed since it was filled */
+    bool loading; /* it was filled for an incomplete map of flows */
+    struct forwards forwards;
+    unsigned failures; /* in a row */
+    int failure;
+};
+
+bool table_is_wanted(const struct table *table, const struct plan *plan);
+bool table_is_current(const struct table *table, const struct plan *plan);
+/* Begins the batch, and leaves `table` as it will be once that is committed. */
+void table_build(struct table *table, const struct plan *plan, bool owned, struct batch *batch);
+
+/* Deletes them all, and returns how many there were. */
 int tables_delete(struct mnl_socket *socket);

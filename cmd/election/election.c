@@ -85,7 +85,7 @@ static void set_up_vrrp(struct vrrp_setup *setup, const struct spec *spec)
 static int check_spec(struct parts *parts, struct call *call)
 {
     const struct instances instances = {call->spec->instances, call->spec->instance_count};
-    return seating_new(&call->seating, parts->host, &instances, call->error);
+    return host_prepare(parts->host, &call->seating, &instances, call->error);
 }
 
 /* Sends nothing and changes nothing. */

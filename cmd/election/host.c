@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cmd/election/labels.h"
-#include "cmd/election/vips.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -17,14 +16,6 @@ enum {
     LINGER_TIME = SECONDS(60),   /* longer than a neighbour entry stays unconfirmed */
     STALL = SECONDS(1),
     STALL_RECOVERY = 20,
-};
-
-struct seating {
-    struct instances instances;
-    struct instance_settings *settings;
-    struct seat *seats;
-    struct nft_vip *rules;
-    size_t vip_count;
 };
 
 struct host {
@@ -48,10 +39,6 @@ struct host {
     msec_t deadline;
     bool running;
 };
-
-#define for_each_seat(seat, seating)                                                               \
-    for (struct seat * (seat) = (seating)->seats;                                                  \
-         (seat) != (seating)->seats + (seating)->instances.count; (seat)++)
 
 static void arm(struct host *host)
 {
@@ -233,88 +220,10 @@ void host_withdraw(struct host *host)
            "remove the address label of a virtual IP");
 }
 
-void seating_free(struct seating *seating)
+int host_prepare(struct host *host, struct seating **seating, const struct instances *instances,
+                 struct error *error)
 {
-    if (!seating)
-        return;
-    for_each_seat(seat, seating) task_cancel(&seat->task);
-    free(seating->settings);
-    free(seating->seats);
-    free(seating->rules);
-    free(seating);
-}
-
-static struct seating *allocate_seating(const struct instances *instances, struct netlink *netlink)
-{
-    struct seating *seating = calloc(1, sizeof(*seating));
-    if (!seating)
-        return NULL;
-    for (size_t i = 0; i < instances->count; i++)
-        seating->vip_count += instances->items[i].virtual_ip_count;
-    seating->settings = calloc(instances->count + 1, sizeof(*seating->settings));
-    seating->seats = calloc(instances->count + 1, sizeof(*seating->seats));
-    seating->rules = calloc(seating->vip_count + 1, sizeof(*seating->rules));
-    if (!seating->settings || !seating->seats || !seating->rules) {
-        seating_free(seating);
-        return NULL;
-    }
-
-    seating->instances = (struct instances){seating->settings, instances->count};
-    for (size_t i = 0; i < instances->count; i++) {
-        seating->settings[i] = instances->items[i];
-        seating->seats[i] = (struct seat){.netlink = netlink,
-                                          .instances = &seating->instances,
-                                          .settings = &seating->settings[i]};
-        task_init(&seating->seats[i].task);
-    }
-    return seating;
-}
-
-int seating_new(struct seating **created, struct host *host, const struct instances *instances,
-                struct error *error)
-{
-    int result = netlink_update(host->netlink);
-    if (result < 0)
-        return error_system(error, result, "cannot read this host's interfaces");
-    struct seating *seating = allocate_seating(instances, host->netlink);
-    if (!seating)
-        return error_no_memory(error);
-
-    for_each_seat(seat, seating)
-    {
-        seat_choose_link(seat, NULL);
-        struct site site = seat_site(seat);
-        if ((result = site_check_vips(&site, error)) < 0) {
-            seating_free(seating);
-            return result;
-        }
-    }
-    *created = seating;
-    return 0;
-}
-
-static bool has_vip(const struct instance_settings *settings, const struct ip *vip)
-{
-    for (size_t i = 0; i < settings->virtual_ip_count; i++)
-        if (ip_equal(&settings->virtual_ips[i].ip, vip))
-            return true;
-    return false;
-}
-
-/* Should the removal fail, the lease runs out. */
-static void carry_over(struct seat *seat, struct seat *old)
-{
-    seat->state = old->state;
-    seat->state.holding = false; /* so that a new VIP does not count as lost */
-
-    struct instance_settings dropped = *old->settings;
-    dropped.virtual_ip_count = 0;
-    for (size_t i = 0; i < old->settings->virtual_ip_count; i++)
-        if (!has_vip(seat->settings, &old->settings->virtual_ips[i].ip))
-            dropped.virtual_ips[dropped.virtual_ip_count++] = old->settings->virtual_ips[i];
-    struct site site = seat_site(old);
-    site.settings = &dropped;
-    vips_release(seat->netlink, &site, &(struct vip_changes){0}, NULL);
+    return seating_new(seating, host->netlink, instances, error);
 }
 
 void host_adopt(struct host *host, struct seating *seating, struct vrrp *vrrp)
@@ -324,7 +233,7 @@ void host_adopt(struct host *host, struct seating *seating, struct vrrp *vrrp)
         seat->instance = vrrp_instance_at(vrrp, seat - seating->seats);
         struct seat *old = host_seat(host, seat->settings->vrid);
         if (old && old->instance == seat->instance)
-            carry_over(seat, old);
+            seat_carry_over(seat, old);
     }
     seating_free(host->seating);
     host->seating = seating;

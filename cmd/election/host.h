@@ -4,15 +4,12 @@
  */
 #pragma once
 
-#include "cmd/election/seat.h"
+#include "cmd/election/seating.h"
 
 /* How long a VIP waits for the rules that make its move seamless. */
 enum { RULES_PATIENCE = 50 };
 
 struct host;
-
-/* The seats of one spec. It is made apart, so that adopting it cannot fail. */
-struct seating;
 
 /* After each pass over a seat, and never from within one of VRRP's events. */
 typedef void (*seat_fn)(void *context, struct seat *seat);
@@ -25,10 +22,9 @@ void host_free(struct host *host);
 /* Removes the VIPs and gives back the labels. */
 void host_withdraw(struct host *host);
 
-/* Fails if a VIP is the host's own address. */
-int seating_new(struct seating **seating, struct host *host, const struct instances *instances,
-                struct error *error);
-void seating_free(struct seating *seating);
+/* seating_new for this host. */
+int host_prepare(struct host *host, struct seating **seating, const struct instances *instances,
+                 struct error *error);
 /* Takes it over. `vrrp` must have the same instances in force. */
 void host_adopt(struct host *host, struct seating *seating, struct vrrp *vrrp);
 

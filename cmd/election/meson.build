@@ -6,6 +6,7 @@ sources += files(
   'outbox.c',
   'queue.c',
   'seat.c',
+  'seating.c',
   'site.c',
   'vips.c',
   'wiring.c',

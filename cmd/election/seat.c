@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "cmd/election/vips.h"
 
+#include <errno.h>
 #include <stdio.h>
 
 enum {
@@ -86,6 +87,8 @@ static int hold(struct seat *seat, msec_t now, struct error *error)
         note_loss(seat, now);
     state->unheralded |= changes.added > 0;
     state->holding = result >= 0;
+    if (changes.added || state->unsettled)
+        state->unsettled = vips_settle(seat->netlink, &site) < 0;
 
     state->failures = result < 0 ? state->failures + 1 : 0;
     if (state->failures > FAILURES_TOLERATED) {
@@ -104,7 +107,7 @@ static int release(struct seat *seat, struct error *error)
     if (changes.removed && !state->holding)
         log_info("vrid %u: removed a virtual IP that this node does not hold",
                  seat->settings->vrid);
-    state->holding = state->unheralded = false;
+    state->holding = state->unsettled = state->unheralded = false;
     state->failures = 0;
     return result;
 }
@@ -165,7 +168,7 @@ int seat_reconcile(struct seat *seat, const char *obstacle, msec_t now)
     }
     warn_of_single_addresses(seat);
     seat->reconciled = true;
-    return MIN(linked, placed);
+    return seat->state.unsettled ? -EAGAIN : MIN(linked, placed);
 }
 
 void seat_describe_rules(const struct seat *seat, struct nft_vip *vips)
@@ -186,4 +189,28 @@ void seat_describe_rules(const struct seat *seat, struct nft_vip *vips)
             .loop_back = state->loop_back && !secondary,
         };
     }
+}
+
+static bool has_vip(const struct instance_settings *settings, const struct ip *vip)
+{
+    for (size_t i = 0; i < settings->virtual_ip_count; i++)
+        if (ip_equal(&settings->virtual_ips[i].ip, vip))
+            return true;
+    return false;
+}
+
+/* Should the removal fail, the lease runs out. */
+void seat_carry_over(struct seat *seat, struct seat *old)
+{
+    seat->state = old->state;
+    seat->state.holding = false; /* so that a new VIP does not count as lost */
+
+    struct instance_settings dropped = *old->settings;
+    dropped.virtual_ip_count = 0;
+    for (size_t i = 0; i < old->settings->virtual_ip_count; i++)
+        if (!has_vip(seat->settings, &old->settings->virtual_ips[i].ip))
+            dropped.virtual_ips[dropped.virtual_ip_count++] = old->settings->virtual_ips[i];
+    struct site site = seat_site(old);
+    site.settings = &dropped;
+    vips_release(seat->netlink, &site, &(struct vip_changes){0}, NULL);
 }

@@ -26,6 +26,7 @@ struct seat {
         bool has_link;
         bool master;
         bool holding;    /* master, with every VIP in the kernel */
+        bool unsettled;  /* some were added, and may not take packets yet */
         bool unheralded; /* the neighbours need telling again */
         msec_t renew_at;
 
@@ -60,3 +61,5 @@ int seat_place_vips(struct seat *seat, msec_t now);
 bool seat_is_contested(const struct seat *seat, msec_t now);
 /* Fills in an entry for each of its VIPs. */
 void seat_describe_rules(const struct seat *seat, struct nft_vip *vips);
+/* Takes the place of `old` in a reload, and removes the VIPs that only that one had. */
+void seat_carry_over(struct seat *seat, struct seat *old);

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 
+enum { SETTLE_PATIENCE = 30 };
+
 static struct lease plan(const struct site *site, const struct prefix *vip)
 {
     return lease_plan(site->network, site->ifindex, vip, lease_lifetime(site->settings),
@@ -77,4 +79,14 @@ int vips_release(struct netlink *netlink, const struct site *site, struct vip_ch
                  struct error *error)
 {
     return remove_misplaced(netlink, site, false, changes, error);
+}
+
+int vips_settle(struct netlink *netlink, const struct site *site)
+{
+    msec_t deadline = clock_now() + SETTLE_PATIENCE;
+    int result = 0;
+    for (size_t i = 0; i < site->settings->virtual_ip_count && result >= 0; i++)
+        result =
+            netlink_settle(netlink, site->ifindex, &site->settings->virtual_ips[i].ip, deadline);
+    return result;
 }

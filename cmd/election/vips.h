@@ -15,3 +15,5 @@ int vips_hold(struct netlink *netlink, const struct site *site, bool renew,
               struct vip_changes *changes, struct error *error);
 int vips_release(struct netlink *netlink, const struct site *site, struct vip_changes *changes,
                  struct error *error);
+/* After VIPs were added: waits a moment at most until they take packets. */
+int vips_settle(struct netlink *netlink, const struct site *site);

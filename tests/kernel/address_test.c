@@ -5,6 +5,7 @@
 #include "tests/suite.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 
 static struct netlink *netlink;
@@ -151,6 +152,26 @@ START_TEST(the_vip_is_never_a_source_and_leaves_no_trace)
     ck_assert_uint_eq(again.added + again.removed, 0);
     ck_assert_uint_eq(release(), 1);
     ck_assert_str_eq(sandbox_run("%s", state), before);
+}
+END_TEST
+
+START_TEST(an_open_socket_follows_an_ipv6_vip_to_this_host)
+{
+    set_vip(0, "2001:db8::100/64");
+    union socket_address any, vip;
+    socklen_t size = endpoint_to_socket(&(struct endpoint){sandbox_ip("::"), 6443}, &any);
+    endpoint_to_socket(&(struct endpoint){settings.virtual_ips[0].ip, 6443}, &vip);
+    int server = socket(AF_INET6, SOCK_DGRAM, 0), client = socket(AF_INET6, SOCK_DGRAM, 0);
+    ck_assert_int_eq(bind(server, &any.any, size), 0);
+    ck_assert_int_eq(connect(client, &vip.any, size), 0);
+
+    hold();
+    struct site site = look();
+    for (int tries = 0; vips_settle(netlink, &site) < 0; tries++)
+        ck_assert_int_lt(tries, 500);
+    ck_assert_int_eq(send(client, "x", 1, 0), 1);
+    ck_assert_int_eq(poll(&(struct pollfd){server, POLLIN}, 1, SECONDS(10)), 1);
+    ck_assert_str_eq(sandbox_run("ip -6 route show 2001:db8::100"), "");
 }
 END_TEST
 
@@ -361,6 +382,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_mac_names_the_bridge_and_not_its_port);
     tcase_add_loop_test(tests, the_vip_is_never_a_source_and_leaves_no_trace, 0,
                         ARRAY_SIZE(SOURCES));
+    tcase_add_test(tests, an_open_socket_follows_an_ipv6_vip_to_this_host);
     tcase_add_loop_test(tests, a_lease_runs_out, 0, 2);
     tcase_add_loop_test(tests, a_renewal_costs_no_read, 0, 2);
     tcase_add_test(tests, releasing_a_promoted_vip_spares_the_hosts_address);
