@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from inttest.harness import (CONTROLLERS, VIP, Stream, Traffic, ask_name, holds_for, make_spec,
-                             wait_until)
+from inttest.harness import (CONTROLLERS, EMULATED, VIP, Stream, Traffic, ask_name, holds_for,
+                             make_spec, wait_until)
 
 pytestmark = [pytest.mark.vm, pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -13,8 +13,8 @@ NAMES = ("c1", "c2", "c3")
 NAT_MODULES = ("nf_nat", "nft_nat", "nft_chain_nat", "nft_redir")
 
 
-def start(lab, hosts, **settings):
-    cluster = lab.cluster(make_spec(quick=False, **settings), hosts)
+def start(lab, hosts):
+    cluster = lab.cluster(make_spec(**EMULATED), hosts)
     holder = cluster.settle()
     cluster.wait_for_service(lab.client)
     return cluster, holder
@@ -38,7 +38,7 @@ def test_killed_machine_reboots_with_its_stored_routes(lab):
     cluster, holder = start(lab, lab.machines(*NAMES))
     daemon = cluster.daemons[holder]
     wait_until(lambda: CONTROLLERS[2] in holder.run("grep", "-rh", "", daemon.state_dir).stdout)
-    daemon.write_spec(make_spec(quick=False, backends=None))
+    daemon.write_spec(make_spec(**EMULATED, backends=None))
 
     holder.close()  # QEMU is killed with its port still attached
     cluster.wait_for_service(lab.client)
@@ -126,7 +126,7 @@ def test_vlan_interface(lab):
     for host in (*hosts, worker):
         host.ip("address flush eth0 scope global", "link add link eth0 name eth0.7 type vlan id 7")
         host.configure("eth0.7")
-    cluster = lab.cluster(make_spec(quick=False, instance={"interface": "eth0.7"}), hosts)
+    cluster = lab.cluster(make_spec(**EMULATED, instance={"interface": "eth0.7"}), hosts)
     holder = cluster.settle()
     assert holder.addresses()[VIP]["label"].startswith("eth0.7")
     cluster.wait_for_service(worker)
@@ -188,7 +188,7 @@ def test_strict_reverse_path_filter(lab):
 def test_kernel_without_nat_holds_no_vip(lab):
     crippled, whole = lab.machines("c1", "c2")
     crippled.forbid_modules(NAT_MODULES)
-    spec = make_spec(quick=False, backends=[whole.address])
+    spec = make_spec(**EMULATED, backends=[whole.address])
     lab.server(whole)
     daemon = lab.daemon(crippled, spec)
     wait_until(lambda: "module" in daemon.warnings())

@@ -2,8 +2,8 @@
 
 import pytest
 
-from inttest.harness import (CONTROLLERS, PROXY_PORT, VIP, VIP6, Stream, Traffic, ask_name,
-                             holds_for, make_spec, spread, wait_until)
+from inttest.harness import (CONTROLLERS, EMULATED, PROXY_PORT, VIP, VIP6, Stream, Traffic,
+                             ask_name, holds_for, make_spec, spread, wait_until)
 
 NAMES = ("c1", "c2", "c3", "worker")
 VM = [pytest.mark.vm, pytest.mark.timeout(600)]
@@ -60,9 +60,11 @@ def cut_power_and_return(lab, cluster, holder, worker):
 ])
 def test_balance_power_cut_and_return(lab, make_hosts, vip, modes):
     *controllers, worker = make_hosts(lab)
-    lab.daemon(worker, {"cplb": {"backends": CONTROLLERS}}, mode="agent")
+    settings = {"quick": False} if make_hosts is namespaces else EMULATED
+    lab.daemon(worker, {"cplb": {"backends": CONTROLLERS, "health": EMULATED["health"]}},
+               mode="agent")
     for mode in modes:
-        cluster = lab.cluster(make_spec(vip, unicast=mode == "unicast", quick=False), controllers)
+        cluster = lab.cluster(make_spec(vip, unicast=mode == "unicast", **settings), controllers)
         holder = cluster.settle()
         check_balance(lab, cluster, holder, worker)
         cut_power_and_return(lab, cluster, holder, worker)

@@ -10,10 +10,10 @@ LAB=(ca-certificates conntrack hostname iproute2 mount nftables openssl procps p
 LINT=(clang-format clang-tidy flake8 mypy python3-pytest python3-typeshed shellcheck)
 PEERS=(haproxy iptables keepalived libnginx-mod-stream microsocks nginx tinyproxy-bin)
 TEST=(curl python3-pytest-timeout python3-pytest-xdist
-    busybox-static cpio debootstrap e2fsprogs kmod qemu-system-x86 xz-utils)
+    chromium chromium-driver fonts-dejavu-core prometheus python3-selenium)
 PACKAGE=(build-essential debhelper)
-TEST+=("${PACKAGE[@]}" bash-completion chromium chromium-driver fonts-dejavu-core git lintian
-    prometheus python3-selenium zsh)
+TEST+=("${PACKAGE[@]}" bash-completion git lintian zsh)
+MACHINES=(busybox-static cpio debootstrap e2fsprogs kmod qemu-system-x86 xz-utils)
 FUZZ=(clang libclang-rt-dev llvm)
 BENCH=(iperf3 wrk)
 

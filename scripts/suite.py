@@ -107,7 +107,7 @@ class Suite:
         results = ROOT / "build" / f"{stage}.xml"
         results.unlink(missing_ok=True)
         workers = ["-n", str(min(2 * CORES + 1, 12))] if stage == "cluster" else []
-        env = {"CPLB": str(directory("asan") / "cplb")}
+        env = {"CPLB": str(directory("release" if stage == "vm" else "asan") / "cplb")}
         ok, _ = run([*self.pytest_arguments(stage), *workers, "-ra", "--durations=5",
                      f"--junitxml={results}"], 3600, env, capture=False)
         cases = list(ElementTree.parse(results).iter("testcase")) if results.exists() else []
@@ -125,12 +125,15 @@ class Suite:
                 return False
         return True
 
-    def beside_cluster_tests(self) -> None:
+    def beside_cluster_tests(self, stages: list[str]) -> None:
         if "lint" in self.selection.stages:
             lint.quick_checks(self.report)
         if "unit" in self.selection.stages:
             self.attempt("unit tests", lambda: self.unit_tests("asan"))
             self.attempt("thread tests", lambda: self.unit_tests("tsan", "threads"))
+        if "vm" in stages:
+            # Sanitizers on top of emulation would take the cores.
+            self.attempt("release build", lambda: build("release", "cplb"))
 
     def run(self) -> int:
         stages = [stage for stage in MARKS if self.has_tests(stage)]
@@ -143,7 +146,7 @@ class Suite:
                 background.append(pool.submit(lint.clang_tidy, self.report, directory("asan")))
             if stages and not self.attempt("build", lambda: build("asan", "cplb")):
                 stages = []
-            beside = pool.submit(self.beside_cluster_tests)
+            beside = pool.submit(self.beside_cluster_tests, stages)
             for stage in stages:
                 if stage != "cluster":
                     beside.result()

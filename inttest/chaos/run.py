@@ -4,13 +4,14 @@ A round depends on the seed and its own number alone, and names its victims by t
 stretch of a run can be played again. The timing of packets and processes is not replayed.
 """
 
+import re
 import time
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
 from random import Random
 
-from inttest.harness import (VIP, VIP6, Daemon, Host, Lab, Stream, Traffic, make_spec,
+from inttest.harness import (EMULATED, VIP, VIP6, Daemon, Host, Lab, Stream, Traffic, make_spec,
                              wait_until)
 
 from .faults import KINDS, Kind, Scene
@@ -78,7 +79,7 @@ class Chaos:
         self.slowest = 0.0
         # Four seeds in a row cover both families and both transports.
         self.vip, unicast = (VIP, VIP6)[seed % 2], bool(seed // 2 % 2)
-        self.spec = make_spec(self.vip, unicast=unicast, quick=not machines)
+        self.spec = make_spec(self.vip, unicast=unicast, **(EMULATED if machines else {}))
         print(f"Seed {seed}: {self.vip}, {'unicast' if unicast else 'multicast'}", flush=True)
         hosts = lab.machines("c1", "c2", "c3") if machines else []
         self.cluster = lab.cluster(self.spec, hosts, env=ENVIRONMENT)
@@ -89,7 +90,8 @@ class Chaos:
 
     @staticmethod
     def _count_rules(host: Host) -> int:
-        return len(host.run("nft --json list ruleset").json()["nftables"])
+        """The other tables come and go with handovers."""
+        return len(host.run("nft --json list table inet cplb").json()["nftables"])
 
     def _recover(self, traffic: Traffic) -> float:
         start = time.monotonic()
@@ -136,9 +138,11 @@ class Chaos:
 
     def finish(self) -> None:
         """With the clients gone, each node is as it began. Closing the lab checks the rest."""
+        clients = rf" \. \d+ \. {re.escape(self.vip)} \. "
         for host, daemon in self.cluster.daemons.items():
             wait_until(lambda: not daemon.status()["proxy"]["connections"],
                        f"{daemon} to have no connection", ORPHAN_SECONDS)
-            wait_until(lambda: self._count_rules(host) <= self.rules,
-                       f"{host} to have no more rules than at the start", ORPHAN_SECONDS)
+            wait_until(lambda: not re.search(clients, host.ruleset()),
+                       f"{host} to forward no flow", ORPHAN_SECONDS)
+            assert self._count_rules(host) <= self.rules, f"{host} has gained rules"
         self._check_footprints()

@@ -17,12 +17,12 @@ from .machine import Machine
 from .namespace import NamespaceHost, enter_sandbox
 from .plan import API_PORT, CONTROLLERS, CONTROLLERS6, PROXY_PORT, VIP, VIP6, endpoint
 from .server import Server, certificate
-from .spec import Spec, make_spec
+from .spec import EMULATED, Spec, make_spec
 from .switch import Fault, Switch
 from .wait import holds_for, wait_until
 
 __all__ = [
-    "API_PORT", "CONTROLLERS", "CONTROLLERS6", "PROXY_PORT", "ROOT", "VIP", "VIP6",
+    "API_PORT", "CONTROLLERS", "CONTROLLERS6", "EMULATED", "PROXY_PORT", "ROOT", "VIP", "VIP6",
     "Cluster", "CommandFailed", "Daemon", "Fault", "Host", "Lab", "Machine", "NamespaceHost",
     "Process", "Result", "Server", "Spec", "Stream", "Switch", "Traffic",
     "ask_name", "cache_directory", "certificate", "cplb_binary", "endpoint", "enter_sandbox",

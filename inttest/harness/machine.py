@@ -12,6 +12,7 @@ import socket
 import subprocess
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -156,12 +157,14 @@ class Machine(Host):
 
     def _receive(self, timeout: float) -> Any:
         self._channel.settimeout(timeout)
+        line = ""
         try:
-            line = self._answers.readline()
-        except OSError:
-            line = ""
+            with suppress(OSError):
+                line = self._answers.readline()
+        finally:
+            # After an interruption, each answer would belong to the call before.
+            self.responsive &= bool(line)
         if not line:
-            self.responsive = False
             console = (self.logs / "console.log").read_text(errors="replace")
             raise OSError(f"{self} does not answer; its console ends:\n{console[-5000:]}")
         error, value = json.loads(line)

@@ -10,6 +10,11 @@ Spec = dict[str, Any]
 # An election takes a second rather than three, yet a busy machine causes no false move.
 QUICK_VRRP = {"version": 3, "advertInterval": "300ms"}
 
+# For make_spec on virtual machines. Emulated TLS probes would take the cores, and a machine that
+# waits for a core is as silent as a dead one.
+EMULATED: dict[str, Any] = {"quick": False, "health": {"type": "http", "timeout": "10s"},
+                            "failover": {"detectAfter": "2s"}}
+
 
 def make_spec(*vips: str, unicast: bool = False, quick: bool = True,
               instance: Spec | None = None, instances: Sequence[Spec] = (),
