@@ -53,9 +53,9 @@ static void send_advert(struct member *member, uint8_t priority)
     instance->adverts_sent++;
     if (member->settings.unicast_peer_count == 0)
         send_advert_to(instance, &writer, size, &group);
-    for (size_t i = 0; i < member->peer_count; i++)
-        if (member->peers[i].listed)
-            send_advert_to(instance, &writer, size, &member->peers[i].address);
+    for_each_peer (peer, member)
+        if (peer->listed)
+            send_advert_to(instance, &writer, size, &peer->address);
 }
 
 static void introduce(struct introduction *introduction, struct vrrp_instance *instance)
@@ -191,10 +191,9 @@ static bool is_spoken_for(const struct vrrp_instance *asker, const struct ip *ad
     for_each_instance (instance, asker->vrrp) {
         const struct member *member = &instance->member;
 
-        for (size_t i = 0; instance != asker && i < member->peer_count; i++) {
-            const struct peer *peer = &member->peers[i];
-
-            if ((ip_equal(address, &peer->address) ||
+        for_each_peer (peer, member) {
+            if (instance != asker &&
+                (ip_equal(address, &peer->address) ||
                  ip_among(address, peer->identity.addresses, peer->identity.address_count)) &&
                 (peer->reported_dead || now < peer_quiet_at(peer)))
                 return true;

@@ -103,15 +103,18 @@ static const char *rival_merit(const struct member *member, const struct peer *p
     return is_outranked_by(member, peer, now) ? "it has the higher priority or address" : NULL;
 }
 
-/* How long the RFC's rule is put off. */
-static msec_t grace(const struct peer *peer, msec_t now)
+/* When the RFC's rule applies. A rival that has only just begun to hear gets its full time. */
+static msec_t rfc_time(struct peer *peer, msec_t now)
 {
-    if (peer_is_deaf(peer, now) ||
-        (peer_is_present(peer, now) && peer_has_flag(peer, FLAG_UNHEARD)))
-        return DEAF_TIME;
-    if (peer->refused_at >= peer->rival_since && !peer_is_present(peer, now))
-        return 0;
-    return peer_is_cplb(peer) ? CPLB_TIME : DOUBT_TIME;
+    bool present = peer_is_present(peer, now);
+    msec_t wait = peer_is_cplb(peer) ? CPLB_TIME : DOUBT_TIME;
+
+    if (peer_is_deaf(peer, now) || (present && peer_has_flag(peer, FLAG_UNHEARD)))
+        peer->deaf_at = now;
+    else if (peer->refused_at >= peer->rival_since && !present)
+        return now;
+    return MAX(peer->rival_since + wait,
+               MIN(peer->deaf_at + CPLB_TIME, peer->rival_since + DEAF_TIME));
 }
 
 static msec_t decide(struct member *member, struct peer *peer, msec_t now)
@@ -119,7 +122,7 @@ static msec_t decide(struct member *member, struct peer *peer, msec_t now)
     bool answered = peer_is_present(peer, now) && peer->heard_at >= peer->rival_since + SETTLE_TIME;
     msec_t interval = MAX(peer->advert_interval, member->machine.interval);
     msec_t gone_at = peer->rival_at + MAX(3 * interval / 2, DOUBT_TIME);
-    msec_t rfc_at = peer->rival_since + grace(peer, now);
+    msec_t rfc_at = rfc_time(peer, now);
     const char *merit = NULL;
 
     if (peer->heard_at > peer->rival_at && peer->report.role != ROLE_MASTER) {

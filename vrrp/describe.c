@@ -75,8 +75,8 @@ static json_t *describe_instance(const struct vrrp_instance *instance, msec_t no
 
     for (size_t i = 0; i < settings->virtual_ip_count; i++)
         json_list_add(&vips, json_string(PREFIX_TEXT(&settings->virtual_ips[i])));
-    for (size_t i = 0; i < member->peer_count; i++)
-        json_list_add(&peers, describe_peer(member, &member->peers[i], now));
+    for_each_peer (peer, member)
+        json_list_add(&peers, describe_peer(member, peer, now));
 
     const struct json_field fields[] = {
         {"vrid", json_integer(settings->vrid)},

@@ -105,6 +105,10 @@ struct member {
     uint64_t late_adverts, transitions;
 };
 
+#define for_each_peer(peer, member)                                                                \
+    for (__typeof__ (&(member)->peers[0])(peer) = (member)->peers;                                 \
+         (peer) < (member)->peers + (member)->peer_count; (peer)++)
+
 /* Starts in fault. */
 void member_init(struct member *member, const struct member_actions *actions, struct rng rng,
                  msec_t now);

@@ -3,10 +3,6 @@
 
 #include "vrrp/member.h"
 
-#define for_each_peer(peer, member)                                                                \
-    for (__typeof__ (&(member)->peers[0])(peer) = (member)->peers;                                 \
-         (peer) < (member)->peers + (member)->peer_count; (peer)++)
-
 static inline bool is_master(const struct member *member)
 {
     return member->machine.role == ROLE_MASTER;

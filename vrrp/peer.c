@@ -22,6 +22,7 @@ void peer_init(struct peer *peer, const struct ip *address, struct rng *rng, mse
         .answered_at = LONG_AGO,
         .probed_at = LONG_AGO,
         .replied_at = LONG_AGO,
+        .deaf_at = LONG_AGO,
         .send_at = now,
     };
 }

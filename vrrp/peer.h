@@ -57,7 +57,7 @@ struct peer {
 
     /* While it and this node are both master. */
     bool is_rival;
-    msec_t rival_since, rival_at;
+    msec_t rival_since, rival_at, deaf_at;
 };
 
 void peer_init(struct peer *peer, const struct ip *address, struct rng *rng, msec_t now);

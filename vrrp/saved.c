@@ -19,9 +19,9 @@ static json_t *save_instance(const struct vrrp_instance *instance)
     const struct member *member = &instance->member;
     json_t *peers = json_array();
 
-    for (size_t i = 0; i < member->peer_count; i++)
-        if (member->peers[i].contact == CONTACT_CONNECTED)
-            json_list_add(&peers, json_string(IP_TEXT(&member->peers[i].address)));
+    for_each_peer (peer, member)
+        if (peer->contact == CONTACT_CONNECTED)
+            json_list_add(&peers, json_string(IP_TEXT(&peer->address)));
 
     const struct json_field fields[] = {
         {"vrid", json_integer(member->settings.vrid)},

@@ -143,7 +143,7 @@ typedef void (*vrrp_done_fn)(void *context, int result, const char *message);
 /* Moves every VIP held here to the host with the address `to`, or to the best peer if that is NULL.
  * Fails without moving any unless each has a taker. */
 void vrrp_hand_over(struct vrrp *vrrp, const struct ip *to, vrrp_done_fn done, void *context);
-/* Hands over where a peer can take over, else resigns, within three seconds. Never claims again,
+/* Hands over where a peer can take over, else resigns, within seconds. Never claims again,
  * but heartbeats and payloads go on until vrrp_free. */
 void vrrp_retire(struct vrrp *vrrp, vrrp_done_fn done, void *context);
 /* Safe in an event, prepare_handover included. Ignored unless that handover is waiting. */

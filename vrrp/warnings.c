@@ -139,9 +139,12 @@ static void warn_of_claimant(const struct vrrp_instance *instance, msec_t now)
     if (!vrrp_is_master(instance) || instance->claimed_at <= member->since ||
         now - instance->claimed_at > CLAIMANT_MEMORY || now - instance->claimed_at < DOUBT_TIME)
         return;
-    for (size_t i = 0; i < member->peer_count; i++)
-        if (memcmp(&member->peers[i].mac, &instance->claimant, sizeof instance->claimant) == 0)
-            who = ip_format(&member->peers[i].address);
+    for_each_peer (peer, member) {
+        if (peer->is_rival)
+            return;
+        if (memcmp(&peer->mac, &instance->claimant, sizeof peer->mac) == 0)
+            who = ip_format(&peer->address);
+    }
     warn(instance, "claimant", &member->link.source,
          "%s with the MAC %s announces the VIP too: either the address is in use, or a firewall "
          "drops IP protocol 112 (VRRP) and the brain is split",
@@ -154,7 +157,7 @@ void warn_of_peers(const struct vrrp_instance *instance, msec_t now)
 
     if (member->machine.role == ROLE_FAULT)
         return;
-    for (size_t i = 0; i < member->peer_count; i++)
-        warn_of_peer(instance, &member->peers[i], now);
+    for_each_peer (peer, member)
+        warn_of_peer(instance, peer, now);
     warn_of_claimant(instance, now);
 }

@@ -53,8 +53,8 @@ START_TEST(a_power_cut_moves_the_vip_once_within_detect_after)
     ck_assert_uint_eq(sim->claims, 2);
 
     sim_set_power(sim, 1, SIM_OFF);
-    sim_run(sim, detect_after + 5 + (sim->nodes[0].claims ? 0 : SECONDS(4)));
-    ck_assert_int_eq(sim_master(sim), 0);
+    sim_run(sim, detect_after + 5);
+    assert_took_over(sim, 0, VRRP_HOST_DEAD);
 }
 END_TEST
 
@@ -230,8 +230,8 @@ START_TEST(a_rebooted_node_that_hears_nothing_gives_way)
     sim_run(sim, SECONDS(5));
     sim_block(sim, rebooted, SIM_ALL, _i < SEEDS / 2 ? 0 : SIM_ALL);
     sim_start(sim, rebooted);
-    for (int step = 0; step < 600; step++) {
-        if (step == 400)
+    for (int step = 0; step < 900; step++) {
+        if (step == 400 + 100 * (_i % 4))
             sim_heal(sim);
         sim_run(sim, 10);
         ck_assert(sim_is_master(sim, 0));
