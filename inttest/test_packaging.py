@@ -53,7 +53,7 @@ def test_bash_completes(line, expected):
 
 def test_zsh_completes():
     def offered(*words):
-        script = ("_describe() { print -l ${(P)2} }; words=($@); CURRENT=$#words\n"
+        script = ("_describe() { print -l -- ${(P)2} }; words=($@); CURRENT=$#words\n"
                   f". {PACKAGING}/completions/cplb.zsh")
         return dict(line.split(":", 1) for line in
                     output("zsh", "-fc", script, "zsh", cplb_binary(), *words).splitlines())
