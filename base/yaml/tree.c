@@ -13,10 +13,10 @@
 #include <string.h>
 #include <yaml.h>
 
-enum { MAX_TAG_DIRECTIVES = 64 };
+enum { MAX_TAG_DIRECTIVES = 64, TEXT_BYTES_PER_NODE = 16 };
 
 struct node {
-    struct tree_node public;
+    struct tree_node visible;
     struct node *older;
     size_t capacity;
     unsigned weight, height;
@@ -34,6 +34,7 @@ struct loader {
     struct tree *tree;
     yaml_parser_t parser;
     const char *text;
+    size_t size;
     json_t *anchors; /* name to address of node; as in Go, they outlast their document */
     size_t weight;
     struct error *error;
@@ -61,6 +62,24 @@ static yaml_mark_t mark_at(const char *text, size_t offset)
     return mark;
 }
 
+/* Pasted text brings characters that cannot be seen. libyaml may stumble a line after them. */
+static const char *likely_fix(const struct loader *loader, size_t faulty_line)
+{
+    const char *text = loader->text;
+    size_t line = 0;
+    for (size_t i = 0; i + 1 < loader->size && line <= faulty_line; line += text[i++] == '\n') {
+        if (line + 1 < faulty_line)
+            continue;
+        if (memcmp(text + i, "\xc2\xa0", 2) == 0)
+            return "replace the no-break space (U+00A0) on this line or the one above with a space";
+        if (text[i] == '\t' && line == faulty_line)
+            return "indent with spaces, not tabs";
+        if (memcmp(text + i, "``", 2) == 0)
+            return "remove the Markdown fence";
+    }
+    return "check the indentation, brackets and quotes";
+}
+
 static int next_event(struct loader *loader, yaml_event_t *event)
 {
     yaml_parser_t *parser = &loader->parser;
@@ -75,7 +94,7 @@ static int next_event(struct loader *loader, yaml_event_t *event)
         return refuse(loader, position_of(loader, mark_at(loader->text, parser->problem_offset)),
                       why);
     }
-    const char *fix = "check the indentation (spaces, not tabs), brackets and quotes";
+    const char *fix = likely_fix(loader, parser->problem_mark.line);
     if (parser->context)
         snprintf(why, sizeof why, "%s, %s from line %zu; %s", parser->problem, parser->context,
                  parser->context_mark.line + 1, fix);
@@ -90,8 +109,8 @@ static struct node *node_new(struct loader *loader, enum tree_kind kind, yaml_ma
     struct node *node = calloc(1, sizeof *node + text_size);
     if (!node)
         return NULL;
-    node->public.kind = kind;
-    node->public.position = position_of(loader, mark);
+    node->visible.kind = kind;
+    node->visible.position = position_of(loader, mark);
     node->weight = 1;
     node->older = loader->tree->newest;
     loader->tree->newest = node;
@@ -110,16 +129,16 @@ static int grow(const struct tree_node ***array, size_t capacity)
 /* `key` is NULL for a sequence. */
 static int node_append(struct node *node, const struct tree_node *key, const struct tree_node *item)
 {
-    struct tree_node *public = &node->public;
-    if (public->count == node->capacity) {
+    struct tree_node *visible = &node->visible;
+    if (visible->count == node->capacity) {
         size_t capacity = MAX(2, 2 * node->capacity);
-        if (grow(&public->items, capacity) < 0 || (key && grow(&public->keys, capacity) < 0))
+        if (grow(&visible->items, capacity) < 0 || (key && grow(&visible->keys, capacity) < 0))
             return -ENOMEM;
         node->capacity = capacity;
     }
     if (key)
-    public->keys[public->count] = key;
-    public->items[public->count++] = item;
+        visible->keys[visible->count] = key;
+    visible->items[visible->count++] = item;
     return 0;
 }
 
@@ -142,7 +161,8 @@ static int load_scalar(struct loader *loader, const yaml_event_t *event, struct 
                                  event->start_mark, length + 1);
     if (!node)
         return -ENOMEM;
-    node->public.text = memcpy(node->text, text, length);
+    node->visible.text = memcpy(node->text, text, length);
+    node->weight += length / TEXT_BYTES_PER_NODE;
     node->is_merge_key = plain && strcmp(text, "<<") == 0;
     *loaded = node;
     return 0;
@@ -199,7 +219,7 @@ static int load_items(struct loader *loader, struct node *sequence, unsigned dep
         int result = load_child(loader, sequence, depth, &item);
         if (result < 0 || !item)
             return result;
-        if (node_append(sequence, NULL, &item->public) < 0)
+        if (node_append(sequence, NULL, &item->visible) < 0)
             return -ENOMEM;
     }
 }
@@ -214,8 +234,8 @@ static int load_pairs(struct loader *loader, struct node *mapping, unsigned dept
             return result;
         if (!key)
             break;
-        if (!key->public.text)
-            return refuse(loader, key->public.position,
+        if (!key->visible.text)
+            return refuse(loader, key->visible.position,
                           "a key must be text; fill in any {{template}}, or quote it");
         result = load_child(loader, mapping, depth, &value);
         if (result < 0 || !value)
@@ -223,16 +243,16 @@ static int load_pairs(struct loader *loader, struct node *mapping, unsigned dept
         if (key->is_merge_key && !merges &&
             !(merges = node_new(loader, TREE_SEQUENCE, (yaml_mark_t){0}, 0)))
             return -ENOMEM;
-        result = key->is_merge_key ? node_append(merges, NULL, &value->public)
-                                   : node_append(mapping, &key->public, &value->public);
+        result = key->is_merge_key ? node_append(merges, NULL, &value->visible)
+                                   : node_append(mapping, &key->visible, &value->visible);
         if (result < 0)
             return result;
     }
 
-    mapping->public.own_count = mapping->public.count;
+    mapping->visible.own_count = mapping->visible.count;
     int result = 0;
-    for (size_t i = 0; merges && i < merges->public.count && result == 0; i++)
-        result = merge(loader, mapping, merges->public.items[i]);
+    for (size_t i = 0; merges && i < merges->visible.count && result == 0; i++)
+        result = merge(loader, mapping, merges->visible.items[i]);
     return result;
 }
 
@@ -319,7 +339,7 @@ static int load_stream(struct loader *loader)
         struct node *root;
         result = load_node(loader, 0, &root);
         if (result == 0 && root)
-            result = node_append(documents, NULL, &root->public);
+            result = node_append(documents, NULL, &root->visible);
         if (result < 0)
             return result;
     }
@@ -351,6 +371,7 @@ int tree_parse(struct tree **tree, const char *name, const char *text, size_t si
     struct loader loader = {
         .tree = calloc(1, sizeof(struct tree) + name_size),
         .text = text,
+        .size = size,
         .anchors = json_object(),
         .error = error,
     };
@@ -376,10 +397,10 @@ void tree_free(struct tree *tree)
         return;
     for (struct node *node = tree->newest, *older; node; node = older) {
         older = node->older;
-        if (node->public.text)
+        if (node->visible.text)
             explicit_bzero(node->text, strlen(node->text));
-        free(node->public.items);
-        free(node->public.keys);
+        free(node->visible.items);
+        free(node->visible.keys);
         free(node);
     }
     free(tree);
@@ -387,5 +408,5 @@ void tree_free(struct tree *tree)
 
 const struct tree_node *tree_documents(const struct tree *tree)
 {
-    return &tree->documents->public;
+    return &tree->documents->visible;
 }

@@ -13,7 +13,7 @@
 enum {
     TREE_MAX_BYTES = 4 << 20,
     TREE_MAX_DEPTH = 64,
-    TREE_MAX_NODES = 1 << 20, /* with every alias counted as what it stands for */
+    TREE_MAX_NODES = 1 << 20, /* an alias counts as what it stands for, long text as several */
 };
 
 /* TREE_NULL is an unquoted `~`, `null` or nothing at all. */

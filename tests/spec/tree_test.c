@@ -90,6 +90,13 @@ START_TEST(expansion_is_bounded)
     }
     assert_refused(lists, "alias expanded");
     assert_refused(merges, "alias expanded");
+
+    char *word = repeat("x", 1 << 20, ""), *aliases = repeat("- *a\n", 100, ""), *text;
+    ck_assert_int_gt(asprintf(&text, "- &a %s\n%s", word, aliases), 0);
+    assert_refused(text, "alias expanded");
+    free(word);
+    free(aliases);
+    free(text);
 }
 
 START_TEST(size_and_directives_are_bounded)
@@ -110,7 +117,9 @@ START_TEST(faults_name_their_place)
     assert_refused("a: {{ vip }}", "f:1:5: yaml: a key must be text");
     assert_refused("a: \"x\\0y\"", "f:1:4: yaml: this text holds a NUL");
     assert_refused("a: 1\nb: \xff", "f:2:4: yaml: invalid leading UTF-8");
-    assert_refused("a:\n\tb: 1", "f:2:1: yaml:");
+    assert_refused("a:\n\tb: 1", "indent with spaces, not tabs");
+    assert_refused("a:\xc2\xa0x\nb: 1", "no-break space");
+    assert_refused("```yaml\na: 1", "Markdown fence");
 }
 
 void add_tests(TCase *tests)
