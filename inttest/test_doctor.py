@@ -7,8 +7,10 @@ import socket
 
 import pytest
 
+from inttest.controlplane import ControlPlane
 from inttest.harness import (VIP, VIP6, Stream, certificate, cplb_binary, make_spec, run_cplb,
                              wait_until)
+from inttest.harness.server import NAMES
 from inttest.pki import Authority
 
 # Without listening to the network, the doctor is done at once.
@@ -45,7 +47,7 @@ def kubeconfig(host, days=365, trusted=True):
     config = authority.kubeconfig("127.0.0.1:6443", authority.issue("/CN=admin", days=days).user)
     if trusted:
         config["clusters"][0]["cluster"]["certificate-authority-data"] = base64.b64encode(
-            certificate()[1].encode()).decode()
+            certificate(NAMES)[1].encode()).decode()
     return {"kubeconfig": str(host.write("kubeconfig", json.dumps(config)))}
 
 
@@ -299,3 +301,12 @@ def test_an_external_balancer_that_is_dead_and_stale(lab):
     lines = findings(lab.c1, daemon=daemon)
     problem(lines, "external", "does not answer on port 6444")
     problem(lines, "external", "cannot write /no/such/haproxy.cfg")
+
+
+@pytest.mark.kubernetes
+def test_a_real_api_server_gives_no_finding(lab):
+    plane = ControlPlane(lab).start(lab.c1)
+    spec = make_spec(backends=None, discovery={"kubeconfig": str(plane.kubeconfig())})
+    daemon = lab.daemon(lab.c1, spec)
+    wait_until(lambda: daemon.status()["routes"]["source"] == "discovery", "discovery")
+    wait_until(lambda: findings(lab.c1, daemon=daemon) == [], "no findings")

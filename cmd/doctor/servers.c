@@ -89,17 +89,17 @@ static void on_result(void *context, const struct http_result *result)
     if (result->certificate)
         examine_certificate(probe, result);
 
+    /* Every probe speaks TLS to see the certificate, but only https checks need a server to. */
+    bool https = round->exam->spec->balance.health.type == HEALTH_HTTPS;
     bool refused_us =
-        result->status == 401 || (result->outcome == HTTP_TLS_FAILED && result->certificate);
+        result->status == 401 || (https && round->kubeconfig && result->outcome == HTTP_TLS_FAILED);
     if (refused_us && round->kubeconfig)
         exam_find(
             round->exam, PROBLEM, "kubeconfig",
             PHRASE("%s does not work with %s: %s", round->kubeconfig, address.text, result->cause),
             "point cplb.discovery.kubeconfig at a current kubeconfig of this cluster");
-    /* Every probe speaks TLS to see the certificate, but only https checks need a server to. */
-    bool serves = round->exam->spec->balance.health.type == HEALTH_HTTPS
-                      ? refused_us || result->status == 200 || result->status == 403
-                      : result->connected;
+    bool serves =
+        https ? refused_us || result->status == 200 || result->status == 403 : result->connected;
     round->serving += serves;
     if (!serves)
         exam_find(round->exam, WARNING, "backend",
