@@ -97,7 +97,7 @@ static int take_clients(struct worker *worker, struct entrance *entrance, size_t
 static void wait_out_shortage(struct worker *worker, int shortage)
 {
     capacity_drop_ballast(&worker->shared->capacity);
-    entrance_mute(worker->settings.entrance, true);
+    entrance_mute(worker->settings.entrance, &worker->seat, true);
     worker->entrance_muted = true;
     if (is_time_to_warn(worker))
         warning_raise_for(FULL_WARNING, FULL_WARNING_LIFETIME,
@@ -137,7 +137,7 @@ void admission_drain(struct worker *worker, struct entrance *entrance)
 
 void admission_retry(struct worker *worker)
 {
-    if (worker->entrance_muted && worker->settings.entrance)
-        entrance_mute(worker->settings.entrance, false);
-    worker->entrance_muted = false;
+    struct entrance *entrance = worker->settings.entrance;
+    if (worker->entrance_muted)
+        worker->entrance_muted = entrance && entrance_mute(entrance, &worker->seat, false) < 0;
 }

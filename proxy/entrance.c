@@ -1,5 +1,6 @@
 #include "proxy/entrance.h"
 
+#include "base/listener.h"
 #include "proxy/poller.h"
 #include "proxy/sockets.h"
 
@@ -9,72 +10,39 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+enum { TURN_TRIES = 3 };
+
 struct entrance {
     int fd;
     pthread_mutex_t lock; /* for the rest */
     struct seat *seats[MAX_WORKERS];
     size_t seat_count;
     struct seat *turn; /* NULL only without seats */
-    bool muted;
 };
 
-static int open_socket(struct endpoint *address)
+static void prepare_socket(int fd, void *port_shared)
 {
-    int type = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC;
-    if (ip_is_set(&address->ip))
-        return socket(address->ip.family, type, 0);
-
-    address->ip.family = AF_INET6;
-    int fd = socket(AF_INET6, type, 0);
-    if (fd >= 0 || errno != EAFNOSUPPORT)
-        return fd;
-    address->ip.family = AF_INET;
-    return socket(AF_INET, type, 0);
-}
-
-static int bind_and_listen(int fd, const struct endpoint *address)
-{
-    union socket_address name;
-    socklen_t size = endpoint_to_socket(address, &name);
-    int on = 1, off = 0;
-    if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) < 0)
-        return -errno;
-    if (address->ip.family == AF_INET6 &&
-        setsockopt(fd, SOL_IPV6, IPV6_V6ONLY, &off, sizeof(off)) < 0)
-        return -errno;
-    /* The kernel cuts the queue down to net.core.somaxconn. */
-    return bind(fd, &name.any, size) < 0 || listen(fd, INT_MAX) < 0 ? -errno : 0;
-}
-
-/* For the moment in which 127.0.0.1:6444 gives way to :6444, say. */
-static void share_port(int fd, const struct entrance *replaced, bool shared)
-{
-    socket_set(fd, SOL_SOCKET, SO_REUSEPORT, shared);
-    socket_set(replaced->fd, SOL_SOCKET, SO_REUSEPORT, shared);
+    /* Accepted sockets inherit these, which saves five calls on each. */
+    socket_set(fd, SOL_TCP, TCP_NODELAY, 1);
+    socket_keep_alive(fd);
+    socket_set(fd, SOL_SOCKET, SO_REUSEPORT, *(bool *)port_shared);
 }
 
 int entrance_open(struct entrance **entrance, const struct endpoint *address,
                   const struct entrance *replaced, struct error *error)
 {
-    struct endpoint bound = *address;
-    int fd = open_socket(&bound);
-    if (fd < 0)
-        return error_system(error, -errno, "cannot listen on %s", ENDPOINT_TEXT(address));
-
-    /* Accepted sockets inherit these, which saves five calls on each. */
-    socket_set(fd, SOL_TCP, TCP_NODELAY, 1);
-    socket_keep_alive(fd);
-
-    bool same_port = replaced && socket_local_address(replaced->fd).port == address->port;
-    if (same_port)
-        share_port(fd, replaced, true);
-    int result = bind_and_listen(fd, &bound);
-    if (same_port)
-        share_port(fd, replaced, false);
-    if (result < 0) {
-        close(fd);
-        return error_system(error, result, "cannot listen on %s", ENDPOINT_TEXT(address));
+    /* The port is shared only for the moment in which 127.0.0.1:6444 gives way to :6444, say. */
+    bool shared = replaced && socket_local_address(replaced->fd).port == address->port;
+    if (shared)
+        socket_set(replaced->fd, SOL_SOCKET, SO_REUSEPORT, 1);
+    /* The kernel cuts the queue down to net.core.somaxconn. */
+    int fd = listener_open_prepared(address, INT_MAX, prepare_socket, &shared);
+    if (shared) {
+        socket_set(replaced->fd, SOL_SOCKET, SO_REUSEPORT, 0);
+        socket_set(fd, SOL_SOCKET, SO_REUSEPORT, 0);
     }
+    if (fd < 0)
+        return error_system(error, fd, "cannot listen on %s", ENDPOINT_TEXT(address));
     return entrance_adopt(entrance, fd, error);
 }
 
@@ -93,8 +61,7 @@ void entrance_free(struct entrance *entrance)
 {
     if (!entrance)
         return;
-    while (entrance->seat_count > 0)
-        entrance_leave(entrance, entrance->seats[0]);
+    entrance_vacate(entrance);
     close(entrance->fd);
     pthread_mutex_destroy(&entrance->lock);
     free(entrance);
@@ -105,51 +72,65 @@ int entrance_fd(const struct entrance *entrance)
     return entrance->fd;
 }
 
-/* Every seat stays registered, so that a change of turn allocates nothing and cannot fail. */
-static int update_seat(struct entrance *entrance, struct seat *seat, int operation)
+/* Every seat stays registered, so that a change of turn allocates nothing in the kernel. */
+static int set_hearing(struct entrance *entrance, struct seat *seat, int operation, bool hears)
 {
-    struct epoll_event event = {
-        .events = seat == entrance->turn && !entrance->muted ? EPOLLIN : 0,
-        .data.u64 = POLLER_LISTENER,
-    };
+    struct epoll_event event = {.events = hears ? EPOLLIN : 0, .data.u64 = POLLER_LISTENER};
     return epoll_ctl(seat->epoll_fd, operation, entrance->fd, &event) < 0 ? -errno : 0;
 }
 
-static void give_turn(struct entrance *entrance, struct seat *seat)
+/* The new seat hears before the old one stops, so a failure never leaves nobody to hear. */
+static int give_turn(struct entrance *entrance, struct seat *seat)
 {
-    struct seat *last = entrance->turn;
+    int result = set_hearing(entrance, seat, EPOLL_CTL_MOD, true);
+    if (result < 0)
+        return result;
+    if (entrance->turn && entrance->turn != seat)
+        set_hearing(entrance, entrance->turn, EPOLL_CTL_MOD, false);
     entrance->turn = seat;
-    if (last)
-        update_seat(entrance, last, EPOLL_CTL_MOD);
-    if (seat)
-        update_seat(entrance, seat, EPOLL_CTL_MOD);
+    return 0;
 }
 
 int entrance_join(struct entrance *entrance, struct seat *seat, struct error *error)
 {
     pthread_mutex_lock(&entrance->lock);
-    int result = update_seat(entrance, seat, EPOLL_CTL_ADD);
+    bool first = entrance->seat_count == 0;
+    int result = set_hearing(entrance, seat, EPOLL_CTL_ADD, first);
     if (result == 0) {
         entrance->seats[entrance->seat_count++] = seat;
-        if (!entrance->turn)
-            give_turn(entrance, seat);
+        if (first)
+            entrance->turn = seat;
     }
     pthread_mutex_unlock(&entrance->lock);
     return result < 0 ? error_system(error, result, "cannot watch the listener") : 0;
+}
+
+static void remove_seat(struct entrance *entrance, size_t index)
+{
+    struct seat *seat = entrance->seats[index];
+    entrance->seats[index] = entrance->seats[--entrance->seat_count];
+    set_hearing(entrance, seat, EPOLL_CTL_DEL, false);
+    if (entrance->turn == seat)
+        entrance->turn = NULL;
 }
 
 void entrance_leave(struct entrance *entrance, struct seat *seat)
 {
     pthread_mutex_lock(&entrance->lock);
     for (size_t i = 0; i < entrance->seat_count; i++) {
-        if (entrance->seats[i] != seat)
-            continue;
-        entrance->seats[i] = entrance->seats[--entrance->seat_count];
-        entrance->muted = false; /* this may be the seat that would have ended it */
-        give_turn(entrance, entrance->seat_count > 0 ? entrance->seats[0] : NULL);
-        update_seat(entrance, seat, EPOLL_CTL_DEL);
-        break;
+        if (entrance->seats[i] == seat)
+            remove_seat(entrance, i);
     }
+    for (int i = 0; i < TURN_TRIES && !entrance->turn && entrance->seat_count > 0; i++)
+        give_turn(entrance, entrance->seats[i % entrance->seat_count]);
+    pthread_mutex_unlock(&entrance->lock);
+}
+
+void entrance_vacate(struct entrance *entrance)
+{
+    pthread_mutex_lock(&entrance->lock);
+    while (entrance->seat_count > 0)
+        remove_seat(entrance, 0);
     pthread_mutex_unlock(&entrance->lock);
 }
 
@@ -166,13 +147,12 @@ void entrance_pass_turn(struct entrance *entrance, struct seat *seat)
     pthread_mutex_unlock(&entrance->lock);
 }
 
-void entrance_mute(struct entrance *entrance, bool muted)
+int entrance_mute(struct entrance *entrance, struct seat *seat, bool muted)
 {
     pthread_mutex_lock(&entrance->lock);
-    entrance->muted = muted;
-    if (entrance->turn)
-        update_seat(entrance, entrance->turn, EPOLL_CTL_MOD);
+    int result = entrance->turn == seat ? set_hearing(entrance, seat, EPOLL_CTL_MOD, !muted) : 0;
     pthread_mutex_unlock(&entrance->lock);
+    return result;
 }
 
 int entrance_accept(struct entrance *entrance, struct endpoint *client)

@@ -30,10 +30,11 @@ int entrance_fd(const struct entrance *entrance);
 int entrance_join(struct entrance *entrance, struct seat *seat, struct error *error);
 /* Does nothing for a seat that has not joined. */
 void entrance_leave(struct entrance *entrance, struct seat *seat);
+void entrance_vacate(struct entrance *entrance);
 /* If it is this seat's turn and another has fewer connections, the turn goes there. */
 void entrance_pass_turn(struct entrance *entrance, struct seat *seat);
-/* While it is muted no seat hears of clients, who wait in the queue. */
-void entrance_mute(struct entrance *entrance, bool muted);
+/* The seat keeps its turn but hears of no clients, who wait in the queue. */
+int entrance_mute(struct entrance *entrance, struct seat *seat, bool muted);
 
 /* A non-blocking socket, or a negative errno. */
 int entrance_accept(struct entrance *entrance, struct endpoint *client);

@@ -6,6 +6,7 @@ sources += files(
   'cull.c',
   'dial.c',
   'entrance.c',
+  'former.c',
   'handshake.c',
   'pipes.c',
   'poller.c',

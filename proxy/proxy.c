@@ -1,8 +1,8 @@
 #include "proxy/proxy.h"
 
 #include "base/random.h"
-#include "proxy/admission.h"
 #include "proxy/cull.h"
+#include "proxy/former.h"
 #include "proxy/policy/monitor.h"
 #include "proxy/snapshot.h"
 #include "proxy/sockets.h"
@@ -19,6 +19,7 @@ struct proxy {
     struct worker_settings settings; /* it owns the listener and the VIPs */
     struct endpoint listen;          /* the address that was asked for, and the port in use */
     size_t seated;                   /* the workers that have joined the listener */
+    struct former_entrance former;
     enum algorithm algorithm;
     struct monitor *monitor;
 
@@ -81,17 +82,23 @@ static int change_own_addresses(struct proxy *proxy, const struct worker_setting
     return result;
 }
 
-static void drain_entrance(struct worker *worker, void *entrance)
+static bool is_at(const struct endpoint *in_use, const struct endpoint *wanted)
 {
-    admission_drain(worker, entrance);
+    return ip_equal(&wanted->ip, &in_use->ip) && (!wanted->port || wanted->port == in_use->port);
 }
 
-/* No worker may know of it any more. Clients that it has queued are served, not reset. */
-static void retire_entrance(struct proxy *proxy, struct entrance *entrance)
+static int choose_entrance(struct proxy *proxy, const struct endpoint *listen,
+                           struct entrance **entrance, struct error *error)
 {
-    if (entrance && proxy->crew.running)
-        worker_call(proxy->crew.workers[0], drain_entrance, entrance);
-    entrance_free(entrance);
+    if (*entrance && is_at(&proxy->listen, listen))
+        return 0;
+    if (proxy->former.entrance && is_at(&proxy->former.address, listen)) {
+        *entrance = proxy->former.entrance;
+        return 0;
+    }
+    if (proxy->former.address.port == listen->port)
+        former_close(&proxy->former);
+    return entrance_open(entrance, listen, *entrance, error);
 }
 
 /* All that can fail in a change of settings. The running workers notice none of it. */
@@ -107,18 +114,13 @@ static int prepare(struct proxy *proxy, const struct proxy_settings *settings,
     for (size_t i = 0; i < settings->virtual_ip_count; i++)
         next->virtual_ips[i] = settings->virtual_ips[i];
 
-    int result = 0;
-    size_t seated = proxy->seated, count = worker_count(&settings->balance);
-    bool stays = next->entrance && ip_equal(&settings->listen.ip, &proxy->listen.ip) &&
-                 (settings->listen.port == 0 || settings->listen.port == proxy->listen.port);
-    if (!stays) {
-        result = entrance_open(&next->entrance, &settings->listen, next->entrance, error);
-        seated = 0;
-    }
+    int result = choose_entrance(proxy, &settings->listen, &next->entrance, error);
     if (result < 0)
         return result;
     next->listen = socket_local_address(entrance_fd(next->entrance));
 
+    size_t count = worker_count(&settings->balance);
+    size_t seated = next->entrance == proxy->settings.entrance ? proxy->seated : 0;
     result = crew_grow(&proxy->crew, count, error);
     for (size_t i = seated; i < count && result == 0; i++)
         result = entrance_join(next->entrance, &proxy->crew.workers[i]->seat, error);
@@ -141,7 +143,9 @@ int proxy_configure(struct proxy *proxy, const struct proxy_settings *settings, 
     struct worker_settings old = proxy->settings, next = old;
     int result = prepare(proxy, settings, &next, error);
     if (result < 0) {
-        if (next.entrance != old.entrance)
+        if (next.entrance && next.entrance == proxy->former.entrance)
+            entrance_vacate(next.entrance);
+        else if (next.entrance != old.entrance)
             entrance_free(next.entrance);
         free(next.virtual_ips);
         dismiss_workers(proxy, proxy->seated);
@@ -151,13 +155,18 @@ int proxy_configure(struct proxy *proxy, const struct proxy_settings *settings, 
     struct crew *crew = &proxy->crew;
     size_t count = worker_count(&settings->balance);
     proxy->settings = next;
+    struct endpoint old_listen = proxy->listen;
     proxy->listen = (struct endpoint){.ip = settings->listen.ip, .port = next.listen.port};
     proxy->algorithm = settings->balance.algorithm;
     pool_configure(crew->shared.pool, &settings->balance, clock_now());
     capacity_configure(&crew->shared.capacity, settings->balance.max_connections, count);
     crew_configure(crew, &next);
+    if (next.entrance == proxy->former.entrance)
+        proxy->former.entrance = NULL;
     if (next.entrance != old.entrance)
-        retire_entrance(proxy, old.entrance);
+        former_keep(&proxy->former, old.entrance, &old_listen);
+    if (old_listen.port == next.listen.port && next.entrance != old.entrance)
+        former_close(&proxy->former); /* it would keep clients from the new one */
     free(old.virtual_ips);
     dismiss_workers(proxy, count);
     crew_set_running(crew, crew->running);
@@ -214,7 +223,8 @@ static int start(struct proxy *proxy, uv_loop_t *loop, const struct proxy_settin
     struct rng rng = rng_from_system();
     struct pool **pool = &proxy->crew.shared.pool;
     if (pool_new(pool, &settings->balance, rng_next(&rng)) < 0 ||
-        timer_new(&proxy->stop_timer, loop, on_stop_timer, proxy) < 0)
+        timer_new(&proxy->stop_timer, loop, on_stop_timer, proxy) < 0 ||
+        former_init(&proxy->former, loop, &proxy->crew) < 0)
         return error_no_memory(error);
     int result = saved ? restore(proxy, saved, error) : 0;
     if (result < 0)
@@ -259,6 +269,7 @@ void proxy_free(struct proxy *proxy)
         return;
     monitor_free(proxy->monitor);
     timer_free(proxy->stop_timer);
+    former_deinit(&proxy->former);
     dismiss_workers(proxy, 0);
     entrance_free(proxy->settings.entrance);
     free(proxy->settings.virtual_ips);
@@ -300,7 +311,8 @@ void proxy_wind_down(struct proxy *proxy, msec_t grace, task_fn done, void *cont
     struct entrance *entrance = proxy->settings.entrance;
     proxy->settings.entrance = NULL;
     crew_configure(&proxy->crew, &proxy->settings);
-    retire_entrance(proxy, entrance);
+    former_keep(&proxy->former, entrance, &proxy->listen);
+    former_close(&proxy->former);
 
     proxy->stopped = done;
     proxy->stopped_context = context;
@@ -343,6 +355,7 @@ json_t *proxy_save(struct proxy *proxy, struct handoff *handoff)
     struct crew *crew = &proxy->crew;
     if (proxy->stopped)
         return NULL;
+    former_close(&proxy->former);
     crew_set_running(crew, false);
     // clang-format off
     json_t *saved = json_pack("{si ss so so so so}",

@@ -1,4 +1,5 @@
 /* Reloads and upgrades under open connections. */
+#include "base/listener.h"
 #include "tests/proxy/rig.h"
 
 #include <errno.h>
@@ -62,6 +63,14 @@ START_TEST(workers_come_and_go_under_open_connections)
     rig_stop(&rig);
 }
 
+static bool is_free(const struct endpoint *address)
+{
+    int fd = listener_open(address, 1);
+    bool opened = fd >= 0;
+    fd_close(&fd);
+    return opened;
+}
+
 START_TEST(the_listener_moves_and_connections_stay)
 {
     struct rig rig;
@@ -70,7 +79,18 @@ START_TEST(the_listener_moves_and_connections_stay)
     rig.settings.listen = endpoint_of("127.0.0.1:7444");
     rig_configure(&rig);
     pair_open(&rig, &server);
-    close(server_open("127.0.0.1:6444").fd);
+
+    /* The old port goes on for a moment, while the redirect changes, and can be taken back. */
+    struct endpoint old = endpoint_of("127.0.0.1:6444");
+    int late = client_connect_to(&old);
+    rig_await(&rig, is_readable(server.fd, 0));
+    pair_check((struct pair){late, server_accept(&server)});
+    rig.settings.listen = old;
+    rig_configure(&rig);
+    pair_open(&rig, &server);
+    rig.settings.listen.port = 7444;
+    rig_configure(&rig);
+    rig_await(&rig, is_free(&old));
 
     rig.settings.listen = endpoint_of(":7444");
     rig_configure(&rig);
@@ -98,7 +118,7 @@ START_TEST(a_failed_change_keeps_everything)
     wrong.listen = endpoint_of("127.0.0.1:8444");
     proxy_set_routes(rig.proxy, &wrong.listen, 1, NULL);
     ck_assert_int_eq(proxy_configure(rig.proxy, &wrong, &error), -EINVAL);
-    close(server_open("127.0.0.1:8444").fd);
+    ck_assert(is_free(&wrong.listen));
 
     rig_route(&rig, &server, 1);
     ck_assert_int_eq(rig_figure(&rig, "workers"), 1);
