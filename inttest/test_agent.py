@@ -75,7 +75,7 @@ def test_the_configured_server_is_the_last_resort(lab):
     servers = {host.name: lab.server(host) for host in lab.controllers}
     agent = start_agent(lab, agent_spec(C, backends=[A, B]))
     wait_until(lambda: agent.backends()[A] == agent.backends()[B] == "up")
-    assert ranks(agent)[C] == "standby"
+    assert agent.status()["standby"]["address"] == C
 
     first = served_by(lab)
     assert first != "c3" and ranks(agent)[servers[first].endpoint] == "active"

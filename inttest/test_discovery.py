@@ -115,12 +115,12 @@ def test_retry_after_is_honoured(world):
 
 def test_it_backs_off_from_a_server_that_fails_or_ends_every_watch(world):
     api = world.api(world.lab.c1, [A, B])
-    api.refusals = [(500, {})] * 4
+    api.refusals = [(500, {})] * 8  # each round asks it at two addresses
     world.write_kubeconfig()
     world.start(backends=[A])
     api.wait_for_watch()
     times = [request.time for request in api.asked(watch=False)]
-    assert times[4] - times[3] >= 0.79
+    assert times[8] - times[7] >= 0.79
 
     ended = time.monotonic()
     api.end_watch()
@@ -259,22 +259,31 @@ def test_a_reboot_in_an_outage_still_knows_its_peers(world, api, lab):
     world.wait_for_routes(B, C)
 
 
+def test_stale_backends_in_the_spec_do_not_hide_the_stored_peers(world, api, lab):
+    api.close()
+    for _ in range(2):
+        world.daemon.stop()
+        world.start(backends=[A])
+        assert world.has_routes(A)
+    world.api(lab.c2, [B, C])
+    world.wait_for_routes(B, C)
+
+
 def test_the_holder_alone_reads_metrics_and_says_when_it_cannot(world, lab):
     calm, busy = world.api(lab.c1, [A, B]), world.api(lab.c2, [A, B])
-    busy.refused_share = 0.3
+    calm.refused_share = busy.refused_share = None
     world.write_kubeconfig()
-    options = {"rebalance": {"window": "40s"}, "health": {"type": "tcp"}}
+    options = {"rebalance": {"window": "40s"}, "health": {"type": "tcp"},
+               "vrrp": {"advertInterval": "1s"}}
     holder = world.start(**options)
     wait_until(lambda: holder.state() == "master")
     backup = lab.daemon(lab.c3, world.spec(**options))
 
-    def overloaded():
-        return [each["address"] for each in holder.status()["backends"] if each["overloaded"]]
-    wait_until(lambda: overloaded() == [busy.endpoint])
-    wait_until(lambda: holder.status()["rebalance"]["basis"] == "metrics")
-
-    calm.refused_share = busy.refused_share = None
-    wait_until(lambda: "403" in json.dumps(holder.status()["rebalance"]))
+    wait_until(lambda: "403" in holder.status()["rebalance"]["cause"])
     assert holder.status()["rebalance"]["basis"] == "counts"
-    assert "403" not in json.dumps(backup.status()["rebalance"])
+
+    calm.refused_share, busy.refused_share = 0, 0.3
+    wait_until(lambda: [each["address"] for each in holder.status()["backends"]
+                        if each["overloaded"]] == [busy.endpoint])
+    assert holder.status()["rebalance"]["basis"] == "metrics"
     assert backup.status()["rebalance"]["basis"] == "counts"

@@ -58,7 +58,8 @@ def test_each_source_gives_way_to_the_next_better_one(lab):
 
     daemon.cli("routes", "set", A, C)
     daemon.stop()
-    assert stored(daemon) == {"version": 1, "source": "override", "server": "", "routes": [A, C]}
+    assert stored(daemon) == {"version": 1, "source": "override", "server": "", "routes": [A, C],
+                              "peers": []}
     daemon.start()
     assert routes(daemon) == ("stored", [A, C])
 

@@ -84,12 +84,8 @@ static void on_timer(void *context)
 static void on_deadline(void *context)
 {
     struct http_transfer *transfer = context;
-    msec_t deadline = transfer_deadline(transfer);
 
-    if (clock_now() < deadline) {
-        transfer->overdue = false;
-        timer_at(transfer->timer, deadline);
-    } else if (!transfer->overdue) {
+    if (!transfer->overdue) {
         transfer->overdue = true;
         timer_after(transfer->timer, 2);
     } else {
@@ -222,7 +218,7 @@ int http_get(struct http_transfer **made, struct http_client *client,
         return result;
     }
     list_append(&client->transfers, &transfer->link);
-    timer_at(transfer->timer, transfer_deadline(transfer));
+    timer_after(transfer->timer, request->timeout ? request->timeout : NEVER);
     *made = transfer;
     return 0;
 }

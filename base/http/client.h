@@ -50,12 +50,7 @@ struct http_request {
     const struct tunnel *tunnel; /* may be NULL; used only if tunnel_leads_to the address */
     bool connect_only;           /* send nothing: HTTP_ANSWERED with status 0 once connected */
     bool fresh;                  /* a new connection, closed afterwards; costs a handshake */
-    bool compressed;             /* offer gzip; on_body gets the plain bytes */
-
-    /* 0: no limit. */
-    msec_t timeout;         /* for the whole transfer */
-    msec_t header_timeout;  /* until the response begins */
-    msec_t silence_timeout; /* between two pieces of the response */
+    msec_t timeout;              /* for the whole transfer; 0: none */
 
     void *context;
     /*

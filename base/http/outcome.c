@@ -71,11 +71,11 @@ static void judge_dial(const struct http_transfer *transfer, const char *detail,
 
 static void judge_timeout(const struct http_transfer *transfer, struct http_result *result)
 {
-    if (transfer->heard_at)
+    if (result->status)
         conclude(result, HTTP_TIMED_OUT, "the answer stalled");
     else
         conclude(result, HTTP_TIMED_OUT, "no %s in %s", result->connected ? "answer" : "connection",
-                 DURATION_TEXT(transfer_deadline(transfer) - transfer->started_at));
+                 DURATION_TEXT(transfer->request.timeout));
 }
 
 /*

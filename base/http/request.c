@@ -60,23 +60,12 @@ static int check_server(void *context, char *remote_ip UNUSED, char *local_ip UN
     return transfer->wrong_name ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
 
-static size_t take_header(char *data UNUSED, size_t size, size_t count, void *context)
-{
-    struct http_transfer *transfer = context;
-
-    transfer->heard_at = clock_now();
-    /* The limit on silence begins here, and may be shorter than the one on headers. */
-    timer_at(transfer->timer, transfer_deadline(transfer));
-    return size * count;
-}
-
 static size_t take_body(char *data, size_t size, size_t count, void *context)
 {
     struct http_transfer *transfer = context;
     const struct http_request *request = &transfer->request;
     long status = 0;
 
-    transfer->heard_at = clock_now();
     curl_easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &status);
     if (request->on_body && !request->on_body(request->context, status, data, size * count))
         transfer->stopped = true;
@@ -171,7 +160,6 @@ static bool set_tunnel(struct http_transfer *transfer, const struct tunnel *tunn
     if (!transfer->tunnelled)
         return true;
     return SET(transfer, CURLOPT_HTTPPROXYTUNNEL, (long)(tunnel->type == TUNNEL_HTTP_CONNECT)) &&
-           SET(transfer, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L) &&
            SET(transfer, CURLOPT_SOCKS5_AUTH, (long)CURLAUTH_BASIC) &&
            (!*tunnel->user || (SET(transfer, CURLOPT_PROXYUSERNAME, tunnel->user) &&
                                SET(transfer, CURLOPT_PROXYPASSWORD, tunnel->password)));
@@ -185,8 +173,6 @@ static bool set_callbacks(struct http_transfer *transfer)
            SET(transfer, CURLOPT_OPENSOCKETDATA, transfer) &&
            SET(transfer, CURLOPT_PREREQFUNCTION, check_server) &&
            SET(transfer, CURLOPT_PREREQDATA, transfer) &&
-           SET(transfer, CURLOPT_HEADERFUNCTION, take_header) &&
-           SET(transfer, CURLOPT_HEADERDATA, transfer) &&
            SET(transfer, CURLOPT_WRITEFUNCTION, take_body) &&
            SET(transfer, CURLOPT_WRITEDATA, transfer);
 }
@@ -203,7 +189,6 @@ static bool set_transport(struct http_transfer *transfer, const struct http_requ
            SET(transfer, CURLOPT_CONNECT_ONLY, (long)request->connect_only) &&
            SET(transfer, CURLOPT_FRESH_CONNECT, (long)(request->fresh || request->connect_only)) &&
            SET(transfer, CURLOPT_FORBID_REUSE, (long)(request->fresh || request->connect_only)) &&
-           SET(transfer, CURLOPT_ACCEPT_ENCODING, request->compressed ? "gzip" : NULL) &&
            (!request->accept || append(&transfer->headers, "Accept: ", request->accept)) &&
            SET(transfer, CURLOPT_HTTPHEADER, transfer->headers);
 }
@@ -228,18 +213,6 @@ int transfer_prepare(struct http_transfer *transfer, const struct http_request *
         !set_transport(transfer, request))
         return error_no_memory(error);
     return 0;
-}
-
-msec_t transfer_deadline(const struct http_transfer *transfer)
-{
-    const struct http_request *request = &transfer->request;
-    msec_t deadline = request->timeout ? transfer->started_at + request->timeout : NEVER;
-
-    if (!transfer->heard_at && request->header_timeout)
-        return MIN(deadline, transfer->started_at + request->header_timeout);
-    if (transfer->heard_at && request->silence_timeout)
-        return MIN(deadline, transfer->heard_at + request->silence_timeout);
-    return deadline;
 }
 
 void transfer_free(struct http_transfer *transfer)

@@ -14,7 +14,7 @@ struct http_transfer {
     CURL *easy;
     struct curl_slist *headers, *connect_to;
     struct timer *timer;
-    msec_t started_at, heard_at; /* `heard_at` is 0 until the response begins */
+    msec_t started_at;
 
     bool verified;
     enum tunnel_type tunnelled;
@@ -31,8 +31,6 @@ struct http_transfer {
 /* Makes `transfer->easy`. */
 int transfer_prepare(struct http_transfer *transfer, const struct http_request *request,
                      struct error *error);
-/* When one of the request's limits runs out, as things stand. */
-msec_t transfer_deadline(const struct http_transfer *transfer);
 void transfer_judge(const struct http_transfer *transfer, CURLcode code,
                     struct http_result *result);
 /* For a transfer that has left its multi handle. */

@@ -105,7 +105,8 @@ static int configure(struct balancer *balancer, const struct spec *spec, const j
         balancer->options.role != BALANCER_ALONE && outlet_is_wanted(&balancer->outlet, spec);
     struct cluster *made = NULL;
     struct routing_inputs inputs;
-    int result = linked ? cluster_check(spec, error) : 0;
+    struct egress egress;
+    int result = egress_read(&egress, spec, error);
     bool moved;
 
     if (result >= 0 && linked && !balancer->cluster)
@@ -124,7 +125,7 @@ static int configure(struct balancer *balancer, const struct spec *spec, const j
         balancer->cluster = made;
     }
     if (linked)
-        cluster_configure(balancer->cluster, spec, moved);
+        cluster_configure(balancer->cluster, spec, &egress, moved);
     if (is_idle(balancer))
         routing_rest(&balancer->routing);
     return 0;

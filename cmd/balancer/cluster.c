@@ -27,8 +27,8 @@ struct cluster {
     struct discovery *discovery;
     struct load_reader *load;
 
-    struct tunnel configured_tunnel, tunnel; /* the second with its names resolved */
-    struct host_port tunnel_host;
+    struct egress egress;
+    struct tunnel tunnel;        /* the same, with names resolved */
     struct address_list servers; /* whom discovery may ask */
     struct address_list found;
     bool has_found, must_restart;
@@ -47,13 +47,13 @@ static const char *no_proxy(void)
     return environment("NO_PROXY", "no_proxy");
 }
 
-static int read_tunnel(struct tunnel *tunnel, struct host_port *host, const struct spec *spec,
-                       struct error *error)
+int egress_read(struct egress *egress, const struct spec *spec, struct error *error)
 {
     bool wanted = spec->role == SPEC_AGENT && spec->agent.use_proxy;
 
-    return tunnel_parse(tunnel, host, wanted ? environment("HTTPS_PROXY", "https_proxy") : NULL,
-                        no_proxy(), error);
+    return tunnel_parse(&egress->tunnel, &egress->host,
+                        wanted ? environment("HTTPS_PROXY", "https_proxy") : NULL, no_proxy(),
+                        error);
 }
 
 static bool is_agent(const struct cluster *cluster)
@@ -76,8 +76,13 @@ static size_t list_servers(void *context, struct endpoint servers[MAX_DISCOVERY_
     size_t first = routes->count ? rng_below(&cluster->rng, routes->count) : 0;
     struct address_list all = {0}, ordered = {0};
 
-    for (size_t i = 0; is_agent(cluster) && i < routes->count; i++)
-        address_list_add(&all, &routes->items[(first + i) % routes->count], 1);
+    for (size_t i = 0; is_agent(cluster) && i < routes->count; i++) {
+        const struct endpoint *route = &routes->items[(first + i) % routes->count];
+
+        /* The old cluster's routes stay in force until a new agent.server has resolved. */
+        if (address_list_has(&cluster->servers, route))
+            address_list_add(&all, route, 1);
+    }
     address_list_add(&all, cluster->servers.items, cluster->servers.count);
     for (size_t i = 0; i < all.count; i++) {
         if (!is_failing(cluster, &all.items[i]))
@@ -166,26 +171,15 @@ void cluster_free(struct cluster *cluster)
     free(cluster);
 }
 
-int cluster_check(const struct spec *spec, struct error *error)
+void cluster_configure(struct cluster *cluster, const struct spec *spec,
+                       const struct egress *egress, bool moved)
 {
-    struct tunnel tunnel;
-    struct host_port host;
-
-    return read_tunnel(&tunnel, &host, spec, error);
-}
-
-void cluster_configure(struct cluster *cluster, const struct spec *spec, bool moved)
-{
-    enum tunnel_type was = cluster->configured_tunnel.type;
-
-    if (read_tunnel(&cluster->configured_tunnel, &cluster->tunnel_host, spec, NULL) < 0)
-        cluster->configured_tunnel.type = was; /* memory ran out since cluster_check */
-    if (cluster->configured_tunnel.type != TUNNEL_NONE)
-        log_info("reaching the API servers through the proxy at %s",
-                 HOST_PORT_TEXT(&cluster->tunnel_host));
+    cluster->must_restart |= moved || egress->tunnel.type != cluster->egress.tunnel.type;
+    cluster->egress = *egress;
+    if (egress->tunnel.type != TUNNEL_NONE)
+        log_info("reaching the API servers through the proxy at %s", HOST_PORT_TEXT(&egress->host));
     else if (spec->agent.use_proxy && is_agent(cluster))
         log_info("agent.useProxy is set, but HTTPS_PROXY is not: dialling directly");
-    cluster->must_restart |= moved || was != cluster->configured_tunnel.type;
     if (moved) {
         cluster->found.count = 0;
         cluster->has_found = false;
@@ -235,9 +229,9 @@ static int resolve_names(struct cluster *cluster, const struct routing *routing,
     const struct kubeconfig *config = identity_config(cluster->identity);
     const struct spec *spec = inputs->spec;
     struct address_list proxies = {0}, others = {0};
-    bool good = resolver_add(inputs->resolver, &cluster->tunnel_host, &proxies) != -ENOMEM;
+    bool good = resolver_add(inputs->resolver, &cluster->egress.host, &proxies) != -ENOMEM;
 
-    cluster->tunnel = cluster->configured_tunnel;
+    cluster->tunnel = cluster->egress.tunnel;
     if (proxies.count > 0)
         cluster->tunnel.address = proxies.items[0];
     if (is_agent(cluster))

@@ -14,10 +14,16 @@ int cluster_new(struct cluster **cluster, struct outlet *outlet, task_fn changed
                 struct error *error);
 void cluster_free(struct cluster *cluster);
 
-/* Whether the environment has what the spec asks of it. cluster_configure then cannot fail. */
-int cluster_check(const struct spec *spec, struct error *error);
+/* The forward proxy that the spec and the environment ask for, with its name unresolved. */
+struct egress {
+    struct tunnel tunnel;
+    struct host_port host;
+};
+
+int egress_read(struct egress *egress, const struct spec *spec, struct error *error);
 /* With `moved`, what was being followed may belong to another cluster. */
-void cluster_configure(struct cluster *cluster, const struct spec *spec, bool moved);
+void cluster_configure(struct cluster *cluster, const struct spec *spec,
+                       const struct egress *egress, bool moved);
 
 /* What discovery has found since the last call, or NULL. */
 const struct address_list *cluster_take_found(struct cluster *cluster);

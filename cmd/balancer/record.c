@@ -30,14 +30,15 @@ static enum route_source source_named(const char *name)
 bool route_record_same(const struct route_record *a, const struct route_record *b)
 {
     return a->source == b->source && strcmp(a->server.text, b->server.text) == 0 &&
-           address_list_same(&a->routes, &b->routes);
+           address_list_same(&a->routes, &b->routes) && address_list_same(&a->peers, &b->peers);
 }
 
 json_t *route_record_to_json(const struct route_record *record)
 {
-    return json_pack("{s:i, s:s, s:s, s:o}", "version", FORMAT_VERSION, "source",
+    return json_pack("{s:i, s:s, s:s, s:o, s:o}", "version", FORMAT_VERSION, "source",
                      route_source_name(record->source), "server", record->server.text, "routes",
-                     address_list_to_json(&record->routes));
+                     address_list_to_json(&record->routes), "peers",
+                     address_list_to_json(&record->peers));
 }
 
 int route_record_from_json(struct route_record *record, const json_t *root, struct error *error)
@@ -55,6 +56,7 @@ int route_record_from_json(struct route_record *record, const json_t *root, stru
         return error_set(error, -EINVAL, "its server is too long for an address");
     if (address_list_from_json(&read.routes, json_object_get(root, "routes")) < 0)
         return error_set(error, -EINVAL, "its routes are not a list of addresses");
+    address_list_from_json(&read.peers, json_object_get(root, "peers"));
     read.source = source_named(json_string_value(json_object_get(root, "source")));
     text_copy(read.server.text, sizeof(read.server.text), server ? server : "");
     *record = read;

@@ -18,6 +18,8 @@ struct route_record {
     enum route_source source;
     struct host_port_text server; /* what the routes stand for: they are void for any other */
     struct address_list routes;
+    /* What discovery last found: whom to ask after a restart, even if the spec's routes win. */
+    struct address_list peers;
 };
 
 const char *route_source_name(enum route_source source);

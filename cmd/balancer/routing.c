@@ -109,7 +109,8 @@ static void announce(const struct route_record *old, const struct route_record *
 
 static void adopt(struct routing *routing, const struct route_record *chosen)
 {
-    if (!route_record_same(&routing->current, chosen))
+    if (routing->current.source != chosen->source ||
+        !address_list_same(&routing->current.routes, &chosen->routes))
         announce(&routing->current, chosen);
     routing->current = *chosen;
     /* An override is left out, so that `routes reset` goes back to what was there before it. */
@@ -141,6 +142,8 @@ int routing_decide(struct routing *routing, const struct routing_inputs *inputs)
             result = 0;
         }
     }
+    chosen.peers = routing->last.peers;
+    address_list_add(&routing->known, chosen.peers.items, chosen.peers.count);
     if (result == 0)
         adopt(routing, &chosen);
     return result;
@@ -185,6 +188,7 @@ void routing_note_discovered(struct routing *routing, const struct routing_input
         return;
     }
     warning_clear(WARNING "published");
+    routing->last.peers = *found;
     routing->discovered = *found;
 }
 

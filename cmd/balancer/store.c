@@ -43,7 +43,7 @@ struct writing {
 static int write_record(const struct writing *writing, struct error *error)
 {
     json_t *root = route_record_to_json(&writing->record);
-    char text[sizeof(writing->record.routes.items) * 4];
+    char text[sizeof(writing->record) * 4];
     size_t size = root ? json_dumpb(root, text, sizeof(text) - 1, JSON_INDENT(2)) : 0;
     int result;
 
