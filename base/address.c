@@ -1,5 +1,6 @@
 #include "base/address.h"
 
+#include <ifaddrs.h>
 #include <string.h>
 
 enum { V4_MAPPED_OFFSET = 12 };
@@ -59,6 +60,25 @@ bool ip_is_multicast(const struct ip *ip)
     if (ip->family == AF_INET)
         return (ip->bytes[0] & 0xf0) == 0xe0;
     return ip->family == AF_INET6 && ip->bytes[0] == 0xff;
+}
+
+bool ip_is_local(const struct ip *ip)
+{
+    if (ip_is_loopback(ip))
+        return true;
+    struct ifaddrs *addresses;
+    if (getifaddrs(&addresses) < 0)
+        return false;
+
+    bool found = false;
+    for (const struct ifaddrs *each = addresses; each && !found; each = each->ifa_next) {
+        if (!each->ifa_addr || each->ifa_addr->sa_family != ip->family)
+            continue;
+        struct endpoint local = endpoint_from_socket(each->ifa_addr);
+        found = ip_equal(&local.ip, ip);
+    }
+    freeifaddrs(addresses);
+    return found;
 }
 
 bool prefix_contains(const struct prefix *prefix, const struct ip *ip)

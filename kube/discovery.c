@@ -110,11 +110,18 @@ static msec_t next_pause(struct discovery *discovery)
     return rng_backoff(&discovery->rng, attempt, FIRST_PAUSE, LONGEST_PAUSE);
 }
 
+/* A controller knows its own server both by loopback and by the node's address. */
+static bool is_same_server(const struct endpoint *a, const struct endpoint *b)
+{
+    return a->port == b->port &&
+           (ip_equal(&a->ip, &b->ip) || (ip_is_local(&a->ip) && ip_is_local(&b->ip)));
+}
+
 static bool is_held(const struct discovery *discovery, const struct endpoint *server)
 {
     for (size_t i = 0; i < ARRAY_SIZE(discovery->holds); i++) {
-        if (endpoint_equal(&discovery->holds[i].server, server) &&
-            discovery->holds[i].until > clock_now())
+        if (discovery->holds[i].until > clock_now() &&
+            is_same_server(&discovery->holds[i].server, server))
             return true;
     }
     return false;

@@ -3,7 +3,6 @@
 #include "base/journal.h"
 
 #include <errno.h>
-#include <ifaddrs.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -11,32 +10,13 @@
 
 enum { MAX_WARNINGS = 8 };
 
-static bool is_local(const struct ip *ip)
-{
-    if (ip_is_loopback(ip))
-        return true;
-    struct ifaddrs *addresses;
-    if (getifaddrs(&addresses) < 0)
-        return false;
-
-    bool found = false;
-    for (const struct ifaddrs *each = addresses; each && !found; each = each->ifa_next) {
-        if (!each->ifa_addr || each->ifa_addr->sa_family != ip->family)
-            continue;
-        struct endpoint local = endpoint_from_socket(each->ifa_addr);
-        found = ip_equal(&local.ip, ip);
-    }
-    freeifaddrs(addresses);
-    return found;
-}
-
 static bool is_own_listener(const struct endpoint *route, const struct endpoint *listen)
 {
     if (route->port != listen->port)
         return false;
     if (!ip_is_any(&listen->ip))
         return ip_equal(&route->ip, &listen->ip);
-    return (listen->ip.family != AF_INET || route->ip.family == AF_INET) && is_local(&route->ip);
+    return (listen->ip.family != AF_INET || route->ip.family == AF_INET) && ip_is_local(&route->ip);
 }
 
 static bool is_broadcast(const struct ip *ip)
