@@ -96,6 +96,8 @@ int entrance_join(struct entrance *entrance, struct seat *seat, struct error *er
     pthread_mutex_lock(&entrance->lock);
     bool first = entrance->seat_count == 0;
     int result = set_hearing(entrance, seat, EPOLL_CTL_ADD, first);
+    if (result == -EEXIST) /* its last leaving failed */
+        result = set_hearing(entrance, seat, EPOLL_CTL_MOD, first);
     if (result == 0) {
         entrance->seats[entrance->seat_count++] = seat;
         if (first)
