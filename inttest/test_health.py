@@ -106,6 +106,15 @@ def test_when_every_readyz_fails_all_are_tried_and_nothing_is_cut_or_moved(lab, 
     assert not traffic.failed and not traffic.broken
 
 
+def test_a_kept_connection_does_not_hide_a_closed_listener(lab):
+    site = Site(lab, {"timeout": "500ms"})
+    site.wait_for("up")
+    holds_for(lambda: site.daemon.running, 1)  # for the probes to settle on kept connections
+    with lab.switch.drop(f"tcp dport {API_PORT} tcp flags syn", to=lab.c2):
+        site.wait_for("down", "c2")
+    site.wait_for("up")
+
+
 def test_failed_dials_count_between_probes(lab):
     site = Site(lab, {"interval": "1h"})
     site.wait_for("up")

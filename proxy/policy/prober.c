@@ -12,6 +12,14 @@
 
 /* After credentials have failed, the next attempt with them waits this long, or for new ones. */
 #define ANONYMOUS_FOR SECONDS(10)
+/* How long one good handshake vouches for the server's TLS. */
+#define REUSE_FOR SECONDS(10)
+
+enum step {
+    STEP_KNOCK,     /* connect, and no more */
+    STEP_ASK,       /* on a new connection */
+    STEP_ASK_AGAIN, /* on a kept one, after a knock */
+};
 
 /* The probes of one port of one backend. It lasts a while past the latest, and then goes. */
 struct probe {
@@ -19,8 +27,9 @@ struct probe {
     struct prober *prober;
     struct probe_order order;
     struct http_transfer *transfer; /* NULL between probes */
+    enum step step;
     bool with_credentials;
-    msec_t deadline, anonymous_until;
+    msec_t deadline, anonymous_until, reuse_until;
     char trouble[256]; /* why the attempt with credentials failed, within this probe */
 };
 
@@ -192,24 +201,22 @@ static void skip(const struct probe_order *order, struct prober *prober, const c
 
 static void on_done(void *context, const struct http_result *result);
 
-static void begin(struct probe *probe, msec_t now)
+static void begin(struct probe *probe, enum step step, msec_t now)
 {
     struct prober *prober = probe->prober;
     const struct health_settings *how = &probe->order.how;
     struct error error;
 
-    probe->deadline = now + how->timeout;
-    probe->with_credentials =
-        how->type == HEALTH_HTTPS && prober->credentials.ca_pem && now >= probe->anonymous_until;
+    probe->step = step;
     struct http_request request = {
         .address = probe->order.address,
-        .path = how->type == HEALTH_TCP ? "/" : how->path,
-        .tls = how->type == HEALTH_HTTPS,
+        .path = step == STEP_KNOCK ? "/" : how->path,
+        .tls = step != STEP_KNOCK && how->type == HEALTH_HTTPS,
         .credentials = probe->with_credentials ? &prober->credentials : NULL,
         .tunnel = &prober->tunnel,
-        .connect_only = how->type == HEALTH_TCP,
-        .fresh = true,
-        .timeout = how->timeout,
+        .connect_only = step == STEP_KNOCK,
+        .fresh = step != STEP_ASK_AGAIN,
+        .timeout = MAX(probe->deadline - now, 1),
         .context = probe,
         .on_done = on_done,
     };
@@ -217,6 +224,19 @@ static void begin(struct probe *probe, msec_t now)
         probe->transfer = NULL;
         skip(&probe->order, prober, error.message);
     }
+}
+
+static void attempt(struct probe *probe, msec_t now)
+{
+    const struct health_settings *how = &probe->order.how;
+    bool tls = how->type == HEALTH_HTTPS;
+    bool with_credentials =
+        tls && probe->prober->credentials.ca_pem && now >= probe->anonymous_until;
+    bool reuse = tls && now < probe->reuse_until && with_credentials == probe->with_credentials;
+
+    probe->with_credentials = with_credentials;
+    probe->deadline = now + how->timeout;
+    begin(probe, reuse || how->type == HEALTH_TCP ? STEP_KNOCK : STEP_ASK, now);
 }
 
 /* A server that rejects a token may still show its readiness to anyone, so that counts too. */
@@ -243,19 +263,27 @@ static void on_done(void *context, const struct http_result *result)
 {
     struct probe *probe = context;
     struct prober *prober = probe->prober;
+    bool answered = result->outcome == HTTP_ANSWERED;
+    msec_t now = clock_now();
 
     probe->transfer = NULL;
-    if (result->certificate)
+    if (answered && probe->step == STEP_KNOCK && probe->order.how.type == HEALTH_HTTPS) {
+        begin(probe, STEP_ASK_AGAIN, now);
+        return;
+    }
+    if (!answered || probe->step == STEP_ASK)
+        probe->reuse_until = answered ? now + REUSE_FOR : 0;
+    if (result->certificate && probe->step == STEP_ASK)
         check_certificate(probe, result);
-    if (probe->with_credentials && may_be_credentials(result)) {
-        msec_t now = clock_now();
+
+    if (probe->with_credentials && probe->step != STEP_KNOCK && may_be_credentials(result)) {
         text_copy(probe->trouble, sizeof(probe->trouble), result->cause);
         probe->anonymous_until = now + ANONYMOUS_FOR;
-        begin(probe, now);
+        attempt(probe, now);
     } else if (result->outcome == HTTP_LOCAL_ERROR) {
         skip(&probe->order, prober, result->cause);
     } else {
-        if (result->outcome == HTTP_ANSWERED || is_denial(result))
+        if (answered || is_denial(result))
             check_credentials(probe);
         report(probe, result);
     }
@@ -289,7 +317,7 @@ static void restart(struct probe *probe, msec_t now)
 {
     http_cancel(probe->transfer);
     probe->trouble[0] = '\0';
-    begin(probe, now);
+    attempt(probe, now);
 }
 
 void prober_send(struct prober *prober, const struct probe_order *order, msec_t now)
@@ -317,7 +345,7 @@ int prober_set_credentials(struct prober *prober, const struct credentials *cred
 
     list_for_each (link, &prober->probes) {
         struct probe *probe = probe_of(link);
-        probe->anonymous_until = 0;
+        probe->anonymous_until = probe->reuse_until = 0;
         warning_clear(key_for(probe, "credentials").text);
         /* One that is under way would blame the new credentials for the faults of the old. */
         if (probe->transfer && probe->order.how.type == HEALTH_HTTPS)

@@ -1,5 +1,9 @@
 /*
- * Sends probes, each on a new connection, since one that is kept would hide a closed listener.
+ * Sends probes.
+ *
+ * Each one opens a new connection, since a kept one would hide a closed listener. A TLS handshake
+ * costs both sides milliseconds, though, so while a server keeps answering, most HTTPS probes only
+ * connect, and then ask on a connection that is kept.
  *
  * Credentials can only improve a verdict: a server that refuses them, or whose certificate cannot
  * be verified, is asked again without them, and the trouble becomes a warning.
