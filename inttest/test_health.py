@@ -9,6 +9,7 @@ from inttest.controlplane import ControlPlane
 from inttest.harness import (API_PORT, PROXY_PORT, VIP, Stream, Traffic, certificate, holds_for,
                              make_spec, spread, wait_until)
 from inttest.harness.server import NAMES
+from inttest.pki import Authority
 
 QUICK = {"interval": "200ms", "timeout": "2s"}
 ALL = {"c1", "c2", "c3"}
@@ -197,13 +198,12 @@ def test_a_real_server_stays_up_whatever_becomes_of_the_credentials(lab):
     path = lab.c1.directory / "kubeconfig"
     daemon = lab.daemon(lab.c1, make_spec(backends=[plane.servers[lab.c1].endpoint], health=QUICK,
                                           discovery={"kubeconfig": str(path)}))
-    garbled = {"client-certificate-data": plane.admin["client-certificate-data"],
-               "client-key-data": plane.authority.issue("/CN=other").user["client-key-data"]}
+    stranger = Authority().issue("/O=system:masters/CN=admin").user
 
     def readiness_unknown():
         return "readiness is unknown" in daemon.warnings()
     wait_until(readiness_unknown)
-    for user in ({"token": "revoked"}, garbled):
+    for user in ({"token": "revoked"}, stranger):
         lab.c1.write(path, plane.kubeconfig().read_text())
         wait_until(lambda: not readiness_unknown() and "kubeconfig's CA" not in daemon.warnings())
         lab.c1.write(path, plane.kubeconfig(user=user).read_text())

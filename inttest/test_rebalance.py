@@ -15,7 +15,8 @@ CONFIGMAPS = "/api/v1/namespaces/default/configmaps"
 
 
 def start_daemon(lab, **settings):
-    daemon = lab.daemon(lab.c1, make_spec(rebalance=QUICK, **settings))
+    """With TCP probes, which a busy machine does not make late enough to skew the counts."""
+    daemon = lab.daemon(lab.c1, make_spec(rebalance=QUICK, health={"type": "tcp"}, **settings))
     wait_until(lambda: lab.c1.has_address(VIP)
                and list(daemon.backends().values()) == ["up"] * 3)
     return daemon
@@ -62,7 +63,7 @@ def test_a_pile_evens_out_with_few_cuts_and_spares_what_cannot_resume(lab):
 
 def test_a_drain_empties_a_backend_of_all_that_can_resume(lab):
     servers = [lab.server(host) for host in lab.controllers]
-    daemon = start_daemon(lab, health={"type": "tcp"})
+    daemon = start_daemon(lab)
     plain = [Stream(lab.client) for _ in range(3)]
     crowd = Crowd(lab.client, 18)
     daemon.cli("drain", servers[1].endpoint)
