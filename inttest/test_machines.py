@@ -186,20 +186,16 @@ def test_strict_reverse_path_filter(lab):
 
 
 def test_kernel_without_nat_holds_no_vip(lab):
-    crippled, whole = lab.machines("c1", "c2")
-    crippled.forbid_modules(NAT_MODULES)
-    spec = make_spec(**EMULATED, backends=[whole.address])
-    lab.server(whole)
-    daemon = lab.daemon(crippled, spec)
-    wait_until(lambda: "module" in daemon.warnings())
-    assert "nat" in daemon.warnings().lower()
-    holds_for(lambda: not crippled.has_address(VIP), 6)
+    host, = lab.machines("c1")
+    host.forbid_modules(NAT_MODULES)
+    lab.server(host)
+    daemon = lab.daemon(host, make_spec(**EMULATED, backends=[host.address]), start=False)
+    assert daemon.start(wait=False).wait() == 1
+    assert "NAT" in daemon.log() and "nft_chain_nat" in daemon.log()
+    assert not host.has_address(VIP)
     diagnosis = daemon.cli("doctor", "-c", daemon.spec_path, check=False)
-    assert diagnosis.returncode == 1 and "modules" in diagnosis.stdout
+    assert diagnosis.returncode == 1 and "problem (modules)" in diagnosis.stdout
 
-    peer = lab.daemon(whole, spec)
-    wait_until(lambda: ask_name(lab.client, timeout=2))
-    peer.stop()
-
-    crippled.forbid_modules([])
-    wait_until(lambda: ask_name(lab.client, timeout=2), timeout=crippled.patience)
+    host.forbid_modules([])
+    daemon.start()
+    wait_until(lambda: ask_name(lab.client, timeout=2), timeout=host.patience)

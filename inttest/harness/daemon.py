@@ -194,8 +194,7 @@ def stop_together(daemons: Iterable[Daemon]) -> None:
     """Stops those that run, and holds each to a clean exit."""
     running = [daemon for daemon in daemons if daemon.running]
     for daemon in running:
-        daemon.signal(signal.SIGTERM)
-        daemon.signal(signal.SIGCONT)
+        daemon.process.terminate()
     for daemon in running:
         daemon.process.wait()
     for daemon in running:

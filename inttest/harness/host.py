@@ -55,9 +55,13 @@ class Process(ABC):
     def log(self) -> str:
         return self.log_path.read_text(errors="replace")
 
-    def stop(self, timeout: float = 60) -> int:
-        self.signal(signal.SIGTERM)
+    def terminate(self) -> None:
+        # In this order: a late SIGCONT can undo the stop that LeakSanitizer waits for at exit.
         self.signal(signal.SIGCONT)
+        self.signal(signal.SIGTERM)
+
+    def stop(self, timeout: float = 60) -> int:
+        self.terminate()
         return self.wait(timeout)
 
     def kill(self) -> None:
