@@ -86,7 +86,8 @@ struct vrrp_events {
     /* A reload or vrrp_free is about to free it. It is no longer master, and has no peers. */
     void (*instance_removed)(void *context, struct vrrp_instance *instance);
     /* Once for each address of a peer's host that stopped answering altogether, or is no longer
-     * known to be dead. Not for a dead daemon alone, nor when this node seems the one cut off. */
+     * known to be dead. Not for a dead daemon alone, nor when this node seems the one cut off. It
+     * is evidence and no latch: an upgrade forgets who was dead. */
     void (*host_changed)(void *context, const struct ip *host, bool alive);
 
     void (*peer_changed)(void *context, struct vrrp_instance *instance, const struct ip *peer,

@@ -14,10 +14,8 @@ enum {
 
 static const char *const advert_faults[DROP_REASONS] = {
     [DROP_TTL] = "their TTL is not 255, so they have crossed a router",
-    [DROP_FOREIGN] = "they name none of this instance's VIPs, so another cluster seems to use the "
-                     "same VRID; give one of the two another virtualRouterID",
-    [DROP_MODE] = "one of the two nodes uses multicast and the other unicast; set unicastPeers on "
-                  "every node or on none",
+    [DROP_FOREIGN] = "another cluster, with other VIPs, uses this VRID; change one virtualRouterID",
+    [DROP_MODE] = "multicast is mixed with unicast; set unicastPeers on every node or on none",
     [DROP_STRANGER] = "it is missing from this node's unicastPeers",
     [DROP_VERSION] = "it uses another VRRP version; set the same cplb.vrrp.version on every node",
     [DROP_PASSWORD] = "its authPass differs from this node's",
