@@ -42,6 +42,13 @@ static void end_attempt(struct worker *worker, struct attempt *attempt, int resu
     free(attempt);
 }
 
+static void free_dial(struct connection *connection)
+{
+    list_remove(&connection->dial->link);
+    free(connection->dial);
+    connection->dial = NULL;
+}
+
 void dial_cancel(struct worker *worker, struct connection *connection)
 {
     struct dial *dial = connection->dial;
@@ -49,9 +56,7 @@ void dial_cancel(struct worker *worker, struct connection *connection)
         return;
     list_for_each (link, &dial->attempts)
         end_attempt(worker, attempt_at(link), -ECANCELED);
-    list_remove(&dial->link);
-    free(dial);
-    connection->dial = NULL;
+    free_dial(connection);
 }
 
 static void win(struct worker *worker, struct attempt *winner)
@@ -63,13 +68,14 @@ static void win(struct worker *worker, struct attempt *winner)
     poller_relocate(&worker->poller, &connection->server);
 
     /* Only those that had a head start have shown themselves slow. */
+    int outcome = -ETIME;
     list_for_each (link, &connection->dial->attempts) {
         bool won = link == &winner->link;
-        end_attempt(worker, attempt_at(link), won ? 0 : -ETIME);
+        end_attempt(worker, attempt_at(link), won ? 0 : outcome);
         if (won)
-            break;
+            outcome = -ECANCELED;
     }
-    dial_cancel(worker, connection);
+    free_dial(connection);
 }
 
 /* Routes are checked for loops when they are set, but an address can become this host's later. */

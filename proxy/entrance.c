@@ -37,7 +37,7 @@ int entrance_open(struct entrance **entrance, const struct endpoint *address,
         socket_set(replaced->fd, SOL_SOCKET, SO_REUSEPORT, 1);
     /* The kernel cuts the queue down to net.core.somaxconn. */
     int fd = listener_open_prepared(address, INT_MAX, prepare_socket, &shared);
-    if (shared) {
+    if (replaced && shared) {
         socket_set(replaced->fd, SOL_SOCKET, SO_REUSEPORT, 0);
         socket_set(fd, SOL_SOCKET, SO_REUSEPORT, 0);
     }

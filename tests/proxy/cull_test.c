@@ -112,10 +112,9 @@ START_TEST(a_drain_cuts_h2_connections_the_quietest_first_and_no_others)
 
     rig_route(&rig, servers, 2);
     pool_set_drained(proxy_pool(rig.proxy), &servers[0].address, true, clock_now(), NULL);
-    for (long left = 5; left > 2;) {
-        rig_await(&rig, rig_figure(&rig, "connections") < left);
-        for (long now = rig_figure(&rig, "connections"); left > now; left--)
-            expect_reset(h2[left - 3].client);
+    for (long i = 3; i-- > 0;) {
+        rig_await(&rig, rig_figure(&rig, "connections") <= 2 + i);
+        expect_reset(h2[i].client);
     }
     pair_check(plain);
     pair_check(exec);

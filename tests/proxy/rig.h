@@ -52,8 +52,11 @@ bool rig_warns_of(const char *text);
 /* Turns the loop for a moment, and fails the test once `since` is too long ago. */
 void rig_turn(struct rig *rig, msec_t since, const char *awaited);
 #define rig_await(rig, condition)                                                                  \
-    for (msec_t since = clock_now(); !(condition);)                                                \
-    rig_turn((rig), since, #condition)
+    do {                                                                                           \
+        msec_t since = clock_now();                                                                \
+        while (!(condition))                                                                       \
+            rig_turn((rig), since, #condition);                                                    \
+    } while (0)
 
 struct endpoint endpoint_of(const char *text);
 struct endpoint local_endpoint(int fd);

@@ -15,7 +15,7 @@ struct bytes {
 #define BYTES(literal) {literal, sizeof(literal) - 1}
 // clang-format on
 
-struct dialogue {
+struct dialogue { // NOLINT(clang-analyzer-optin.performance.Padding): in the order of events
     enum tunnel_type type;
     const char *user, *backend;
     struct bytes lines[7]; /* ours and the proxy's in turn */
