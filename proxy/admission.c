@@ -73,7 +73,6 @@ static void admit(struct worker *worker, int fd, const struct endpoint *client)
     find_service(&worker->settings, connection);
 
     worker->counters.accepted++;
-    worker->recent_clients++;
     connection_open(worker, connection);
 }
 

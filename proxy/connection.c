@@ -69,6 +69,7 @@ void connection_attach(struct worker *worker, struct connection *connection)
 {
     list_append(&worker->connections, &connection->link);
     worker->seat.connections++;
+    worker->recent_clients++;
 
     int result = poller_add(&worker->poller, &connection->client);
     if (result == 0 && connection->backend)
@@ -125,15 +126,28 @@ static size_t step(struct worker *worker, struct connection *connection, struct 
     return stream->delivered - before;
 }
 
-/* What a side sent before it failed is passed on first, as far as the other takes it at once. */
-static bool is_broken(const struct stream *stream)
+enum fate { FATE_GO_ON, FATE_CLOSE, FATE_RESET }; /* the later outweighs the earlier */
+
+static enum fate fate_of(const struct stream *stream)
 {
-    return stream->from->failed && !stream_has_work(stream);
+    /* What a side sent before it failed is passed on first, as far as the other takes it now. */
+    if (stream->from->failed)
+        return stream_has_work(stream) ? FATE_GO_ON : FATE_RESET;
+    /* A server that has answered and closed forgets the connection after a minute, and resets a
+     * keepalive. A slow client must get the whole answer all the same. */
+    if (stream->from->gone && stream_is_spent(stream))
+        return socket_has_bytes_on_their_way(stream->to->fd) ? FATE_CLOSE : FATE_RESET;
+    return FATE_GO_ON;
+}
+
+static bool has_ended_cleanly(const struct stream *stream)
+{
+    return stream_is_spent(stream) && !stream->from->failed;
 }
 
 static void pass_on_end(struct stream *stream)
 {
-    if (stream_is_spent(stream) && !stream->finished && !stream->from->failed)
+    if (has_ended_cleanly(stream) && !stream->finished)
         stream_finish(stream);
 }
 
@@ -141,18 +155,22 @@ static void pass_on_end(struct stream *stream)
 static void settle(struct worker *worker, struct connection *connection)
 {
     struct stream *up = &connection->upstream, *down = &connection->downstream;
-    if (stream_is_spent(up) && stream_is_spent(down) && !up->from->failed && !down->from->failed) {
-        close_connection(worker, connection);
-        return;
+    enum fate fate = FATE_CLOSE;
+    if (!has_ended_cleanly(up) || !has_ended_cleanly(down)) {
+        pass_on_end(up);
+        pass_on_end(down);
+        enum fate upstream_fate = fate_of(up), downstream_fate = fate_of(down);
+        fate = MAX(upstream_fate, downstream_fate);
     }
-    pass_on_end(up);
-    pass_on_end(down);
-    if (is_broken(up) || is_broken(down) || poller_watch_output(&worker->poller, up->to) < 0 ||
-        poller_watch_output(&worker->poller, down->to) < 0) {
+    if (fate == FATE_GO_ON && (poller_watch_output(&worker->poller, up->to) < 0 ||
+                               poller_watch_output(&worker->poller, down->to) < 0))
+        fate = FATE_RESET;
+
+    if (fate == FATE_RESET)
         connection_reset(worker, connection);
-        return;
-    }
-    if ((stream_has_work(up) || stream_has_work(down)) && list_is_empty(&connection->queue))
+    else if (fate == FATE_CLOSE)
+        close_connection(worker, connection);
+    else if ((stream_has_work(up) || stream_has_work(down)) && list_is_empty(&connection->queue))
         list_append(&worker->backlog, &connection->queue);
 }
 
@@ -212,6 +230,6 @@ void connection_handle(struct worker *worker, struct side *side)
                                         : CONTAINER_OF(side, struct connection, server);
     if (connection->backend)
         relay(worker, connection, false);
-    else if (connection->dial && side->failed)
+    else if (connection->dial && (side->failed || side->gone))
         connection_reset(worker, connection);
 }

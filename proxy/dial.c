@@ -245,7 +245,7 @@ static int negotiate(struct worker *worker, struct attempt *attempt)
 static int progress_of(struct worker *worker, struct attempt *attempt)
 {
     struct side *side = &attempt->side;
-    if (side->failed) {
+    if (side->failed || side->gone) {
         int result = socket_error(side->fd);
         return result < 0 ? result : -ECONNRESET;
     }

@@ -46,7 +46,7 @@ static int control(struct poller *poller, int operation, const struct side *side
 
 int poller_add(struct poller *poller, struct side *side)
 {
-    int result = make_room(poller, side->fd);
+    int result = side->fd < 0 ? -EBADF : make_room(poller, side->fd);
     if (result < 0)
         return result;
     poller->last_serial = poller->last_serial % UINT32_MAX + 1;
@@ -93,8 +93,9 @@ static void note_events(struct side *side, uint32_t events)
 {
     side->readable |= (events & (EPOLLIN | EPOLLRDHUP | EPOLLERR)) != 0;
     side->writable |= (events & EPOLLOUT) != 0;
+    side->gone |= (events & EPOLLERR) && side->hung_up;
+    side->failed |= (events & EPOLLERR) && !side->hung_up;
     side->hung_up |= (events & EPOLLRDHUP) != 0;
-    side->failed |= (events & EPOLLERR) != 0;
     side->urgent |= (events & EPOLLPRI) != 0;
 }
 

@@ -22,6 +22,7 @@ struct side {
     bool readable, writable;
     bool hung_up; /* its FIN is queued, behind whatever is left to read */
     bool failed;
+    bool gone;   /* it was lost only after its FIN, so what it has sent is whole */
     bool urgent; /* it has sent urgent data, at which reads stop short */
     bool output_watched;
     bool nagle; /* TCP_NODELAY is yet to be set */

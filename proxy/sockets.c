@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 
 enum { KEEPALIVE_IDLE_SECONDS = 30, KEEPALIVE_INTERVAL_SECONDS = 10, KEEPALIVE_PROBES = 3 };
 
@@ -32,6 +33,12 @@ int socket_error(int fd)
     int code = 0;
     socklen_t size = sizeof(code);
     return getsockopt(fd, SOL_SOCKET, SO_ERROR, &code, &size) < 0 ? -errno : -code;
+}
+
+bool socket_has_bytes_on_their_way(int fd)
+{
+    int size = 0;
+    return ioctl(fd, TIOCOUTQ, &size) == 0 && size > 1;
 }
 
 struct endpoint socket_local_address(int fd)

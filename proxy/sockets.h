@@ -10,6 +10,8 @@ void socket_keep_alive(int fd);
 void socket_reset_on_close(int fd);
 /* The pending error as a negative errno, or 0. */
 int socket_error(int fd);
+/* Whether the peer has yet to acknowledge bytes, a final FIN aside. */
+bool socket_has_bytes_on_their_way(int fd);
 struct endpoint socket_local_address(int fd);
 /* Where the client was going, before any redirect. */
 struct endpoint socket_original_address(int fd, const struct ip *client);

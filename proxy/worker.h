@@ -56,10 +56,10 @@ struct worker {
     uv_idle_t idle; /* keeps the loop from sleeping while there is work */
     bool running;
     msec_t timer_deadline, chores_at;
+    unsigned recent_clients; /* since the last chores */
 
     /* See admission.c. */
     bool clients_waited, entrance_muted;
-    unsigned recent_clients; /* since the last chores */
     msec_t admitted_at, warned_at;
 
     struct worker_settings settings;

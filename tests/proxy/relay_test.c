@@ -7,6 +7,7 @@
 #include <netinet/tcp.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 enum { MEGABYTE = 1 << 20 };
 
@@ -119,6 +120,40 @@ START_TEST(a_reset_after_a_half_close_ends_the_connection)
     expect_end(pair.server);
     reset_socket(pair.client);
     rig_await(&rig, rig_figure(&rig, "connections") == 0);
+    rig_stop(&rig);
+}
+
+static int unacknowledged(int fd)
+{
+    int size = 0;
+    ioctl(fd, TIOCOUTQ, &size);
+    return size;
+}
+
+/* As when the sender's kernel has forgotten a closed connection, and answers a keepalive. */
+START_TEST(a_reset_long_after_a_close_costs_a_slow_reader_no_byte)
+{
+    enum { PIECE = 16 << 10 };
+    struct rig rig;
+    struct server server = rig_start_with_server(&rig);
+    struct pair pair = pair_open(&rig, &server);
+    size_t size = MEGABYTE, read = 0;
+    if (_i)
+        size = fill_with_pattern(pair.server, 0);
+    else
+        put_pattern(pair.server, 0, size);
+    shutdown(pair.server, SHUT_WR);
+    for (; _i && unacknowledged(pair.server) > 0 && read + PIECE <= size; read += PIECE) {
+        expect_pattern(pair.client, read, PIECE);
+        rig_figure(&rig, "connections"); /* keeps pace with the worker */
+    }
+    rig_await(&rig, unacknowledged(pair.server) == 0);
+    pair_open(&rig, &server); /* by now the worker has seen the FIN */
+    reset_socket(pair.server);
+    pair_open(&rig, &server);
+
+    expect_pattern(pair.client, read, size - read);
+    rig_await(&rig, rig_figure(&rig, "connections") == 2);
     rig_stop(&rig);
 }
 
@@ -302,6 +337,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_reset_passes_as_a_reset_after_the_bytes_before_it, 0, 2);
     tcase_add_loop_test(tests, a_reset_passes_while_the_buffers_are_full, 0, 4);
     tcase_add_loop_test(tests, a_reset_after_a_half_close_ends_the_connection, 0, 2);
+    tcase_add_loop_test(tests, a_reset_long_after_a_close_costs_a_slow_reader_no_byte, 0, 2);
     tcase_add_loop_test(tests, a_slow_reader_holds_back_its_sender_and_nobody_else, 0, 2);
     tcase_add_loop_test(tests, urgent_data_neither_stalls_nor_ends_a_stream, 0, 2);
     tcase_add_loop_test(tests, both_ways_at_once_at_random_paces_are_byte_exact, 0, 3);
