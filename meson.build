@@ -54,7 +54,6 @@ foreach name : [
   'libmnl',
   'libnftnl',
   'libnl-3.0',
-  'libnl-route-3.0',
   'libssl',
   'libsystemd',
   'libuv',

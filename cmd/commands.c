@@ -8,23 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#pragma weak run_command
-#pragma weak agent_command
-#pragma weak proxy_command
-#pragma weak init_command
-#pragma weak check_command
-#pragma weak render_command
-#pragma weak doctor_command
-#pragma weak status_command
-#pragma weak connections_command
-#pragma weak routes_command
-#pragma weak drain_command
-#pragma weak undrain_command
-#pragma weak handover_command
-#pragma weak reload_command
-#pragma weak upgrade_command
-#pragma weak cleanup_command
-
 static const struct command *const commands[] = {
     &init_command,   &check_command,   &run_command,         &agent_command,
     &proxy_command,  &status_command,  &connections_command, &doctor_command,
@@ -38,8 +21,7 @@ static void print_overview(FILE *out)
           "\nUsage: cplb COMMAND [FLAGS]\n\nCommands:\n",
           out);
     for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-        if (commands[i]) // pending
-            fprintf(out, "  %-12s %s\n", commands[i]->name, commands[i]->summary);
+        fprintf(out, "  %-12s %s\n", commands[i]->name, commands[i]->summary);
     fputs("\nExamples:\n"
           "  cplb init --vip 192.0.2.100/24 > cplb.yaml\n"
           "  cplb run -c cplb.yaml\n"
@@ -69,9 +51,6 @@ static const struct command *find_command(const char *name)
 {
     const char *names[ARRAY_SIZE(commands)];
     for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
-        names[i] = "";
-        if (!commands[i])
-            continue; // pending
         if (strcmp(commands[i]->name, name) == 0)
             return commands[i];
         names[i] = commands[i]->name;
