@@ -104,19 +104,26 @@ def unit(machine, name, field):
     return machine.run("systemctl", "show", "--value", "-p", field, name).stdout.strip()
 
 
+def install(machine, package):
+    return machine.run("dpkg", "--force-unsafe-io", "-i", machine.visible(package), timeout=300)
+
+
 def check_controller(lab, machine, package):
+    def configure(backend):
+        machine.write("/etc/cplb/cplb.yaml", f"{spec}---\ncplb: {{backends: [{backend.address}]}}")
+
     spec = machine.run("cplb", "init", "--vip", f"{VIP}/24").stdout
-    machine.write("/etc/cplb/cplb.yaml", spec + f"---\ncplb: {{backends: [{lab.c2.address}]}}\n")
+    configure(lab.c2)
     machine.run("systemctl enable --now cplb")
     pid = unit(machine, "cplb", "MainPID")
     assert machine.run("ps", "-o", "user=", pid).stdout.strip() == "cplb"
     assert wait_until(lambda: ask_name(lab.client), "service", machine.patience) == "c2"
 
-    with Traffic(lab.client, pause=0.5, timeout=60) as traffic:
-        machine.write("/etc/cplb/cplb.yaml", spec + f"---\ncplb: {{backends: [{lab.c3.address}]}}\n")
+    with Traffic(lab.client, pause=1, timeout=60) as traffic:
+        configure(lab.c3)
         machine.run("systemctl reload cplb")
         assert ask_name(lab.client) == "c3"
-        assert "upgraded" in machine.run("dpkg", "-i", machine.visible(package)).stdout
+        assert "upgraded" in install(machine, package).stdout
         traffic.wait_for_progress(timeout=machine.patience)
     assert not traffic.failed and not traffic.broken
     assert unit(machine, "cplb", "MainPID") == pid
@@ -163,7 +170,7 @@ def test_the_package_lives_under_systemd(lab, package):
     lab.server(lab.c2)
     lab.server(lab.c3)
     machine, = lab.machines("c1", systemd=True)
-    machine.run("dpkg", "-i", machine.visible(package))
+    install(machine, package)
     assert unit(machine, "cplb", "ActiveState") == "inactive"
     try:
         check_controller(lab, machine, package)

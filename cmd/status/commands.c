@@ -82,7 +82,7 @@ static int run_connections(const struct arguments *arguments)
 const struct command status_command = {
     .name = "status",
     .usage = "[--json] [--watch]",
-    .summary = "show the holder, peers, backends, recent transitions and warnings",
+    .summary = "Show the holder, peers, backends, recent transitions and warnings",
     .details =
         "--watch redraws every second and outlasts a restart of the daemon; with --json it\n"
         "prints one object a line. Colour is used only on a terminal, and not under NO_COLOR.",
@@ -96,7 +96,7 @@ const struct command status_command = {
 const struct command connections_command = {
     .name = "connections",
     .usage = "[--json]",
-    .summary = "list this node's clients with their backend, age and bytes",
+    .summary = "List this node's clients with their backend, age and bytes",
     .examples = "cplb connections\n"
                 "cplb connections --json | jq 'group_by(.backend) | map(length)'\n",
     .flags = FLAG_RUN_DIR | FLAG_JSON,
