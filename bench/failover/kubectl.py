@@ -54,5 +54,6 @@ def quiet_waits(name: str, plan: Plan) -> report.Samples:
             setup = SETUPS[name][1](lab, plane.kubeconfig())
             for host in setup.hosts:
                 setup.start(host)
-        return {report.Row(report.KUBECTL): [_trial(lab, plane, setup, plan, number)
-                                             for number in range(plan.trials)]}
+        waits = [_trial(lab, plane, setup, plan, number) for number in range(plan.trials)]
+        setup.settle()
+    return {report.Row(report.KUBECTL): waits}

@@ -94,6 +94,7 @@ def power_cuts(name: str, plan: Plan) -> report.Samples:
                 working, told = _cut_power(lab, setup, plan, count)
                 samples[report.Row(report.WORKING, count)].append(working)
                 samples[report.Row(report.TOLD, count)].append(told)
+        setup.settle()  # the last one to boot must be up before it is stopped
     return samples
 
 
@@ -112,6 +113,7 @@ def planned_moves(name: str, plan: Plan) -> report.Samples:
                     with crowd:
                         samples[report.Row(report.BROKEN, count)].append(crowd.broken())
                     _reboot(setup, holder)
+        setup.settle()  # the last one to boot must be up before it is stopped
     return samples
 
 
