@@ -11,7 +11,7 @@ from inttest.pki import Authority
 
 A, B, C = map(endpoint, CONTROLLERS)
 AGENT = endpoint("127.0.0.1", PROXY_PORT)
-QUICK_HEALTH = {"interval": "200ms", "timeout": "2s"}
+QUICK_HEALTH = {"interval": "500ms"}
 PROXY_USER, PROXY_PASSWORD = "worker", "sesame-42"
 
 
@@ -74,7 +74,7 @@ def cluster(lab):
 def test_the_configured_server_is_the_last_resort(lab):
     servers = {host.name: lab.server(host) for host in lab.controllers}
     agent = start_agent(lab, agent_spec(C, backends=[A, B]))
-    wait_until(lambda: agent.backends()[A] == agent.backends()[B] == "up")
+    wait_until(lambda: set(ranks(agent).values()) == {"preferred"})
     assert agent.status()["standby"]["address"] == C
 
     first = served_by(lab)
@@ -162,9 +162,14 @@ def test_kubectl_goes_on_while_servers_are_killed_hung_and_replaced(lab):
     wait_until(lambda: agent.backends() == {A: "up", B: "up", C: "up"}, timeout=60)
 
     def active():
-        plane.kubectl(lab.worker, "get", "namespaces", server=AGENT)
-        return next(server for server in plane.servers.values()
-                    if ranks(agent).get(server.endpoint) == "active")
+        """Each call must succeed, though a probe that is slow may leave none active."""
+        for _ in range(20):
+            plane.kubectl(lab.worker, "get", "namespaces", server=AGENT)
+            ranked = ranks(agent)
+            for server in plane.servers.values():
+                if ranked.get(server.endpoint) == "active":
+                    return server
+        raise AssertionError(f"no server is active: {ranked}")
 
     # Only a request that is under way on a dying server may fail, so these come after it.
     killed = active()

@@ -230,6 +230,17 @@ def test_credentials_may_come_late_rotate_and_vanish(world, lab):
     assert "-token" not in daemon.log() + json.dumps(daemon.status())
 
 
+def test_the_kubeconfig_of_k0s_is_found_unasked(world, lab):
+    world.api(lab.c1, [A, B])
+    world.write_kubeconfig()
+    lab.c1.run("mount -n -t tmpfs tmpfs /var/lib")
+    daemon = world.start(discovery=None)
+    assert "kubeconfig" not in daemon.warnings()
+    lab.c1.run("install", "-D", world.kubeconfig, "/var/lib/k0s/pki/admin.conf")
+    world.wait_for_routes(A, B)
+    assert world.discovery()["kubeconfig"] == "/var/lib/k0s/pki/admin.conf"
+
+
 def test_an_expired_certificate_is_named_until_it_is_renewed(world):
     world.write_kubeconfig(user=world.authority.issue("/CN=cplb", days=-1).user)
     daemon = world.start(backends=[B])

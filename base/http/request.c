@@ -107,14 +107,15 @@ static bool set_pem(struct http_transfer *transfer, CURLoption option, char *pem
     return SET(transfer, option, &blob);
 }
 
+/* `credentials` have a CA, or are NULL. */
 static bool set_credentials(struct http_transfer *transfer, const struct credentials *credentials)
 {
     if (!SET(transfer, CURLOPT_CAINFO, NULL) || !SET(transfer, CURLOPT_CAPATH, NULL) ||
         !SET(transfer, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2) ||
         !SET(transfer, CURLOPT_SSL_VERIFYHOST, 0L) ||
-        !SET(transfer, CURLOPT_SSL_VERIFYPEER, (long)transfer->verified))
+        !SET(transfer, CURLOPT_SSL_VERIFYPEER, (long)(credentials != NULL)))
         return false;
-    if (!transfer->verified)
+    if (!credentials)
         return true;
     if (credentials->certificate_pem && credentials->key_pem &&
         (!set_pem(transfer, CURLOPT_SSLCERT_BLOB, credentials->certificate_pem) ||
@@ -198,13 +199,15 @@ int transfer_prepare(struct http_transfer *transfer, const struct http_request *
 {
     const struct credentials *credentials = request->credentials;
 
+    if (!request->tls || (credentials && !credentials->ca_pem))
+        credentials = NULL;
     transfer->request = *request;
-    transfer->verified = request->tls && credentials && credentials->ca_pem;
+    transfer->verified = credentials != NULL;
     if (tunnel_leads_to(request->tunnel, &request->address))
         transfer->tunnelled = request->tunnel->type;
     if (transfer->tunnelled && !ip_is_set(&request->tunnel->address.ip))
         return error_set(error, -EHOSTUNREACH, "the name of the proxy has not resolved");
-    if (transfer->verified && credentials->server_name)
+    if (credentials && credentials->server_name)
         text_copy(transfer->server_name, sizeof(transfer->server_name), credentials->server_name);
 
     transfer->easy = curl_easy_init();

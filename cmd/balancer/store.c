@@ -152,8 +152,8 @@ static int load(struct store *store, struct error *error)
 {
     struct error cause;
     struct stat status;
-    char *text;
-    size_t size;
+    char *text = NULL;
+    size_t size = 0;
     int result;
 
     if (stat(store->path, &status) < 0)
