@@ -128,7 +128,9 @@ class Chaos:
                     faults.enter_context(kind.apply(scene))
                     self.played[kind.name] += 1
                 time.sleep(round_.seconds)
-            self.slowest = max(self.slowest, self._recover(traffic))
+            seconds = self._recover(traffic)
+            print(f"         whole again after {seconds:.1f} s", flush=True)
+            self.slowest = max(self.slowest, seconds)
             survived = quiet.works()
             assert survived or quiet.ended(), "an open connection hangs, neither working nor reset"
         if all(kind.harmless for kind, _ in round_.faults):
