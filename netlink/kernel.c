@@ -235,9 +235,10 @@ static bool has_dependants(const struct network *network, const struct link_addr
         network_address(network, address->ifindex, &address->prefix.ip);
     if (!link || link->promotes_secondaries || !now || now->flags & IFA_F_SECONDARY)
         return false;
-    for_each_address(
-        other, network) if (other->ifindex == address->ifindex && other->flags & IFA_F_SECONDARY &&
-                            prefix_contains(&address->prefix, &other->prefix.ip)) return true;
+    for_each_address (other, network)
+        if (other->ifindex == address->ifindex && other->flags & IFA_F_SECONDARY &&
+            prefix_contains(&address->prefix, &other->prefix.ip))
+            return true;
     return false;
 }
 

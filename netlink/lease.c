@@ -30,8 +30,7 @@ struct lease lease_plan(const struct network *network, int ifindex, const struct
 {
     struct lease lease = {ifindex, *vip, lifetime, ROUTE_OWN};
     bool shared = prefix_is_single(vip);
-    for_each_address(own, network)
-    {
+    for_each_address (own, network) {
         if (!is_neighbour(own, ifindex, &vip->ip, instances))
             continue;
         if (prefix_contains(&own->prefix, &vip->ip))
@@ -53,8 +52,7 @@ static bool outranks_host(const struct link_address *vip, const struct network *
                           const struct instances *instances)
 {
     bool first = true, overtaken = false;
-    for_each_address(own, network)
-    {
+    for_each_address (own, network) {
         if (!is_neighbour(own, vip->ifindex, &vip->prefix.ip, instances))
             continue;
         if (own < vip)
@@ -94,8 +92,7 @@ bool address_is_configured(const struct link_address *address, const struct netw
     if (address_is_leased(address))
         return false;
     const struct ip *vip = &address->prefix.ip;
-    for_each_address(own, network)
-    {
+    for_each_address (own, network) {
         if (came_before(own, address) && is_neighbour(own, address->ifindex, vip, instances) &&
             (prefix_is_single(&address->prefix) || prefix_contains(&own->prefix, vip)))
             return false;

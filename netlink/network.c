@@ -21,8 +21,9 @@ const struct link *network_link(const struct network *network, int ifindex)
 const struct link_address *network_address(const struct network *network, int ifindex,
                                            const struct ip *ip)
 {
-    for_each_address(address, network) if (address->ifindex == ifindex &&
-                                           ip_equal(&address->prefix.ip, ip)) return address;
+    for_each_address (address, network)
+        if (address->ifindex == ifindex && ip_equal(&address->prefix.ip, ip))
+            return address;
     return NULL;
 }
 
@@ -38,11 +39,10 @@ static const struct link *link_named(const struct network *network, const char *
 static int nearness(const struct network *network, const struct link *link, const struct ip *vip)
 {
     int best = 0;
-    for_each_address(address, network) if (address->ifindex == link->ifindex &&
-                                           address->prefix.ip.family == vip->family &&
-                                           address->scope == RT_SCOPE_UNIVERSE &&
-                                           !ip_equal(&address->prefix.ip, vip)) best =
-        MAX(best, prefix_contains(&address->prefix, vip) ? 2 : 1);
+    for_each_address (address, network)
+        if (address->ifindex == link->ifindex && address->prefix.ip.family == vip->family &&
+            address->scope == RT_SCOPE_UNIVERSE && !ip_equal(&address->prefix.ip, vip))
+            best = MAX(best, prefix_contains(&address->prefix, vip) ? 2 : 1);
     return best;
 }
 
@@ -145,8 +145,7 @@ const struct link_address *network_own_address(const struct network *network, in
                                                const struct instances *instances)
 {
     const struct link_address *best = NULL;
-    for_each_address(address, network)
-    {
+    for_each_address (address, network) {
         if (address->ifindex != ifindex || address->prefix.ip.family != near->family ||
             !address_is_own(address, instances))
             continue;

@@ -40,7 +40,9 @@ bool exam_has_no_daemon(const struct exam *exam)
 
 bool exam_is_own_address(const struct exam *exam, const struct ip *ip)
 {
-    for_each_address(address, exam->network) if (ip_equal(&address->prefix.ip, ip)) return true;
+    for_each_address (address, exam->network)
+        if (ip_equal(&address->prefix.ip, ip))
+            return true;
     return false;
 }
 

@@ -56,14 +56,14 @@ static void ask(struct host *host, struct task *task, msec_t due)
 static void ask_for_seats(struct host *host, msec_t now)
 {
     host->generation = netlink_network(host->netlink)->generation;
-    for_each_seat(seat, host->seating) ask(host, &seat->task, now);
+    for_each_seat (seat, host->seating)
+        ask(host, &seat->task, now);
 }
 
 static int publish_rules(struct host *host)
 {
     struct nft_vip *next = host->seating->rules;
-    for_each_seat(seat, host->seating)
-    {
+    for_each_seat (seat, host->seating) {
         seat_describe_rules(seat, next);
         next += seat->settings->virtual_ip_count;
     }
@@ -79,8 +79,9 @@ static void publish_rules_now(struct host *host)
 static void publish_ability(struct host *host, msec_t now)
 {
     const char *cause = host->can_serve ? NULL : host->inability;
-    for_each_seat(seat, host->seating) if (seat_is_contested(seat, now)) cause =
-        "another program keeps removing the virtual IP";
+    for_each_seat (seat, host->seating)
+        if (seat_is_contested(seat, now))
+            cause = "another program keeps removing the virtual IP";
     vrrp_set_ability(host->vrrp, !cause, cause ? cause : "");
 }
 
@@ -211,8 +212,7 @@ void host_free(struct host *host)
 
 void host_withdraw(struct host *host)
 {
-    for_each_seat(seat, host->seating)
-    {
+    for_each_seat (seat, host->seating) {
         seat->state.master = false;
         seat_place_vips(seat, clock_now());
     }
@@ -228,8 +228,7 @@ int host_prepare(struct host *host, struct seating **seating, const struct insta
 
 void host_adopt(struct host *host, struct seating *seating, struct vrrp *vrrp)
 {
-    for_each_seat(seat, seating)
-    {
+    for_each_seat (seat, seating) {
         seat->instance = vrrp_instance_at(vrrp, seat - seating->seats);
         struct seat *old = host_seat(host, seat->settings->vrid);
         if (old && old->instance == seat->instance)
@@ -245,8 +244,9 @@ void host_adopt(struct host *host, struct seating *seating, struct vrrp *vrrp)
 struct seat *host_seat(const struct host *host, uint8_t vrid)
 {
     if (host->seating)
-        for_each_seat(seat, host->seating) if (seat->settings->vrid == vrid &&
-                                               seat->instance) return seat;
+        for_each_seat (seat, host->seating)
+            if (seat->settings->vrid == vrid && seat->instance)
+                return seat;
     return NULL;
 }
 
@@ -257,7 +257,9 @@ const struct instances *host_instances(const struct host *host)
 
 bool host_is_holding(const struct host *host)
 {
-    for_each_seat(seat, host->seating) if (seat->state.master) return true;
+    for_each_seat (seat, host->seating)
+        if (seat->state.master)
+            return true;
     return false;
 }
 
@@ -303,8 +305,7 @@ void host_set_ability(struct host *host, bool can_serve, const char *cause)
 
 void host_pause(struct host *host)
 {
-    for_each_seat(seat, host->seating)
-    {
+    for_each_seat (seat, host->seating) {
         seat->state.renew_at = 0;
         seat_place_vips(seat, clock_now());
     }
@@ -325,8 +326,7 @@ void host_resume(struct host *host)
 json_t *host_save(const struct host *host)
 {
     json_t *seats = json_array();
-    for_each_seat(seat, host->seating)
-    {
+    for_each_seat (seat, host->seating) {
         const struct seat_state *state = &seat->state;
         json_list_add(&seats,
                       json_pack("{s:i, s:i, s:o, s:I, s:b}", "vrid", seat->settings->vrid,

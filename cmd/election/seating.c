@@ -6,7 +6,8 @@ void seating_free(struct seating *seating)
 {
     if (!seating)
         return;
-    for_each_seat(seat, seating) task_cancel(&seat->task);
+    for_each_seat (seat, seating)
+        task_cancel(&seat->task);
     free(seating->settings);
     free(seating->seats);
     free(seating->rules);
@@ -49,8 +50,7 @@ int seating_new(struct seating **created, struct netlink *netlink,
     if (!seating)
         return error_no_memory(error);
 
-    for_each_seat(seat, seating)
-    {
+    for_each_seat (seat, seating) {
         seat_choose_link(seat, NULL);
         struct site site = seat_site(seat);
         if ((result = site_check_vips(&site, error)) < 0) {

@@ -9,8 +9,7 @@ int site_check_vips(const struct site *site, struct error *error)
 {
     for (size_t i = 0; i < site->settings->virtual_ip_count; i++) {
         const struct ip *vip = &site->settings->virtual_ips[i].ip;
-        for_each_address(address, site->network)
-        {
+        for_each_address (address, site->network) {
             /* A single address elsewhere is a service's, as kube-proxy's IPVS mode adds them. */
             bool elsewhere = address->ifindex != site->ifindex;
             if (!ip_equal(&address->prefix.ip, vip) ||
@@ -29,9 +28,9 @@ int site_check_vips(const struct site *site, struct error *error)
 
 static bool is_own(const struct site *site, const struct ip *ip)
 {
-    for_each_address(address,
-                     site->network) if (ip_equal(&address->prefix.ip, ip) &&
-                                        address_is_own(address, site->instances)) return true;
+    for_each_address (address, site->network)
+        if (ip_equal(&address->prefix.ip, ip) && address_is_own(address, site->instances))
+            return true;
     return false;
 }
 
@@ -69,8 +68,7 @@ static int choose_source(const struct site *site, const char *name, struct ip *s
 
 static void list_host_addresses(const struct site *site, struct vrrp_link *link, bool on_link)
 {
-    for_each_address(address, site->network)
-    {
+    for_each_address (address, site->network) {
         if ((address->ifindex == site->ifindex) != on_link ||
             !address_is_own(address, site->instances))
             continue;

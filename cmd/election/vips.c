@@ -22,8 +22,7 @@ static const struct link_address *find_misplaced(const struct site *site, bool h
 {
     for (size_t i = 0; i < site->settings->virtual_ip_count; i++) {
         const struct prefix *vip = &site->settings->virtual_ips[i];
-        for_each_address(address, site->network)
-        {
+        for_each_address (address, site->network) {
             if (!ip_equal(&address->prefix.ip, &vip->ip) || !is_ours(site, address))
                 continue;
             struct lease lease = plan(site, vip);
