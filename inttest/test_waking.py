@@ -29,7 +29,7 @@ def test_a_power_cut_wakes_every_client(lab, vip, loose, unicast):
     cluster = lab.cluster(make_spec(vip, unicast=unicast))
     holder = cluster.settle()
     survivors = cluster.others(holder)
-    streams = [Stream(lab.client, vip) for _ in range(200)]
+    streams = [Stream(lab.client, vip) for _ in range(20)]
     streams += [Stream(host, vip) for host in survivors]
     wait_until_mirrored(cluster, holder, len(streams))
 

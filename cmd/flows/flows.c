@@ -35,6 +35,7 @@ struct flows {
     struct intake *intake;
     struct caller caller;
     struct timer *timer;
+    struct bell *again;
     bool notes_waiting;
     msec_t next_batch;
     uint64_t missed; /* at the intake */
@@ -181,9 +182,11 @@ static void run(void *context)
         msec_t due = flow_exchange_run(flows->groups[i]->exchange, now);
         deadline = MIN(deadline, due);
     }
-    /* Always a turn of the loop in between, however long this one took: adverts come first. */
-    msec_t earliest = clock_now() + 1;
-    timer_at(flows->timer, MAX(deadline, earliest));
+    /* The loop gets a turn in between, for the adverts. A timer would add a millisecond's sleep. */
+    if (deadline <= clock_now())
+        bell_ring(flows->again);
+    else
+        timer_at(flows->timer, deadline);
 }
 
 static void on_notes(void *context)
@@ -355,7 +358,8 @@ int flows_new(struct flows **created, uv_loop_t *loop, const struct instance_set
     caller_open(&flows->caller);
 
     int result = timer_new(&flows->timer, loop, run, flows);
-    if (result < 0 || (result = intake_new(&flows->intake, loop, on_notes, flows)) < 0)
+    if (result < 0 || (result = bell_new(&flows->again, loop, run, flows)) < 0 ||
+        (result = intake_new(&flows->intake, loop, on_notes, flows)) < 0)
         error_system(error, result, "cannot keep track of connections");
     else
         result = configure(flows, instances, count, saved, error);
@@ -375,6 +379,7 @@ void flows_free(struct flows *flows)
         group_free(flows->groups[i]);
     intake_free(flows->intake);
     timer_free(flows->timer);
+    bell_free(flows->again);
     caller_close(&flows->caller);
     free(flows);
 }
