@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from inttest.harness import Lab, NamespaceHost, wait_until
 
@@ -68,7 +69,7 @@ def _start(lab: Lab, name: str, plan: Plan) -> Setup:
     return setup
 
 
-def _cut_power(lab: Lab, setup: Setup, plan: Plan, count: int) -> tuple[float, float]:
+def _cut_power(lab: Lab, setup: Setup, plan: Plan, count: int) -> dict[str, float]:
     holder = settle_anywhere_in_the_cycle(setup)
     with ExitStack() as stack:
         with plan.turn:
@@ -82,39 +83,37 @@ def _cut_power(lab: Lab, setup: Setup, plan: Plan, count: int) -> tuple[float, f
         with plan.turn:
             stack.close()
             _reboot(setup, holder)
-    return working - cut, observer.all_told_at - cut
+    return {report.WORKING: working - cut, report.TOLD: observer.all_told_at - cut}
 
 
-def power_cuts(name: str, plan: Plan) -> report.Samples:
+def _move(lab: Lab, setup: Setup, plan: Plan, count: int) -> dict[str, float]:
+    holder = setup.settle()
+    with plan.turn:
+        crowd = clients.Crowd(lab.client, setup.port, count)
+    setup.move(holder)
+    wait_until(lambda: setup.holders() not in ([], [holder]), "the VIP to move")
+    with plan.turn:
+        with crowd:
+            broken = crowd.broken()
+        _reboot(setup, holder)
+    return {report.BROKEN: broken}
+
+
+def _repeat(trial: Callable[[Lab, Setup, Plan, int], dict[str, float]], name: str,
+            plan: Plan) -> report.Samples:
     samples: report.Samples = defaultdict(list)
     with Lab() as lab:
         setup = _start(lab, name, plan)
         for count in plan.crowds:
             for _ in range(plan.trials):
-                working, told = _cut_power(lab, setup, plan, count)
-                samples[report.Row(report.WORKING, count)].append(working)
-                samples[report.Row(report.TOLD, count)].append(told)
+                for measure, value in trial(lab, setup, plan, count).items():
+                    samples[report.Row(measure, count)].append(value)
         setup.settle()  # the last one to boot must be up before it is stopped
     return samples
 
 
-def planned_moves(name: str, plan: Plan) -> report.Samples:
-    samples: report.Samples = defaultdict(list)
-    with Lab() as lab:
-        setup = _start(lab, name, plan)
-        for count in plan.crowds:
-            for _ in range(plan.trials):
-                holder = setup.settle()
-                with plan.turn:
-                    crowd = clients.Crowd(lab.client, setup.port, count)
-                setup.move(holder)
-                wait_until(lambda: setup.holders() not in ([], [holder]), "the VIP to move")
-                with plan.turn:
-                    with crowd:
-                        samples[report.Row(report.BROKEN, count)].append(crowd.broken())
-                    _reboot(setup, holder)
-        setup.settle()  # the last one to boot must be up before it is stopped
-    return samples
+power_cuts = partial(_repeat, _cut_power)
+planned_moves = partial(_repeat, _move)
 
 
 def false_moves(name: str, plan: Plan) -> report.Samples:
