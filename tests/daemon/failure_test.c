@@ -5,6 +5,7 @@
 #include "cmd/daemon/reload.h"
 #include "cmd/daemon/requests.h"
 #include "tests/daemon/failing.h"
+#include "tests/kernel/sandbox.h"
 #include "tests/suite.h"
 
 #include <dirent.h>
@@ -51,20 +52,13 @@ static void write_text(const char *path, const char *text)
 
 static void enter_own_host(void)
 {
-    char users[32], groups[32];
-    snprintf(users, sizeof(users), "0 %u 1", getuid());
-    snprintf(groups, sizeof(groups), "0 %u 1", getgid());
-    ck_assert_int_eq(unshare(CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWNS), 0);
-    write_text("/proc/self/setgroups", "deny");
-    write_text("/proc/self/uid_map", users);
-    write_text("/proc/self/gid_map", groups);
+    sandbox_enter();
+    ck_assert_int_eq(unshare(CLONE_NEWNS), 0);
+    ck_assert_int_eq(mount("none", "/", NULL, MS_REC | MS_PRIVATE, NULL), 0);
     ck_assert_int_eq(mount("none", "/dev/shm", "tmpfs", 0, NULL), 0);
-    write_text("/dev/shm/network", "link set lo up\n"
-                                   "link add eth0 up type veth peer name lan\n"
-                                   "link set lan up\n"
-                                   "address add 192.0.2.11/24 dev eth0\n"
-                                   "address add 2001:db8::11/64 dev eth0 nodad\n");
-    ck_assert_int_eq(system("PATH=$PATH:/usr/sbin ip -batch /dev/shm/network"), 0);
+    sandbox_run("ip link add eth0 up type veth peer name lan && ip link set lan up && "
+                "ip address add 192.0.2.11/24 dev eth0 && "
+                "ip address add 2001:db8::11/64 dev eth0 nodad");
     write_text(SPEC_PATH, first_spec);
 }
 

@@ -24,10 +24,14 @@ static void write_setting(const char *path, const char *format, unsigned id)
 void sandbox_enter(void)
 {
     unsigned user = geteuid(), group = getegid();
-    ck_assert_msg(unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0, "user namespaces are not allowed");
-    write_setting("/proc/self/setgroups", "deny", 0);
-    write_setting("/proc/self/uid_map", "0 %u 1", user);
-    write_setting("/proc/self/gid_map", "0 %u 1", group);
+    if (unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0) {
+        write_setting("/proc/self/setgroups", "deny", 0);
+        write_setting("/proc/self/uid_map", "0 %u 1", user);
+        write_setting("/proc/self/gid_map", "0 %u 1", group);
+    } else {
+        /* A process with threads, such as ThreadSanitizer's own, gets no user namespace. */
+        ck_assert_msg(unshare(CLONE_NEWNET) == 0, "this needs root or user namespaces");
+    }
     setenv("PATH", "/usr/sbin:/usr/bin:/sbin:/bin", 1);
     sandbox_run("ip link set lo up");
 }

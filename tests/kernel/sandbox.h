@@ -3,7 +3,7 @@
 
 #include "base/address.h"
 
-/* Enters a new user and network namespace. The process must not have started a thread yet. */
+/* Enters a new network namespace, with lo up, as root of a new user namespace where it can. */
 void sandbox_enter(void);
 /* Enters a further network namespace, and returns a descriptor for sandbox_switch. */
 int sandbox_new_host(void);

@@ -3,16 +3,15 @@
 #include "base/journal.h"
 #include "base/random.h"
 #include "proxy/sockets.h"
+#include "tests/kernel/sandbox.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 
 enum { CHUNK = 64 << 10, MAX_DESCRIPTORS = 4096, SMALL_BUFFER = 256 << 10 };
 
@@ -25,19 +24,6 @@ static bool was_open[MAX_DESCRIPTORS];
         if (!(condition))                                                                          \
             ck_abort_msg("%s (%s)", #condition, strerror(errno));                                  \
     } while (0)
-
-static void enter_namespace(void)
-{
-    static bool entered;
-    if (entered)
-        return;
-    entered = true;
-    require(unshare(CLONE_NEWNET) == 0 || unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0);
-    int fd = socket(AF_INET, SOCK_DGRAM, 0);
-    struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP};
-    require(ioctl(fd, SIOCSIFFLAGS, &request) == 0);
-    close(fd);
-}
 
 static bool is_open(int fd)
 {
@@ -53,7 +39,10 @@ static void on_flow(void *context, const struct flow *flow, bool open)
 
 void rig_init(struct rig *rig)
 {
-    enter_namespace();
+    static bool entered;
+    if (!entered)
+        sandbox_enter();
+    entered = true;
     *rig = (struct rig){
         .settings.listen = endpoint_of("127.0.0.1:6444"),
         .settings.balance.workers = 1,
