@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from inttest.controlplane import ControlPlane
 from inttest.harness import (VIP, VIP6, Stream, Traffic, ask_name, holds_for, make_spec, run_cplb,
                              spread, wait_until)
 
@@ -153,6 +154,44 @@ def test_a_cluster_through_new_backends_a_dead_balancer_and_a_power_cut(lab, pro
     wait_until(lambda: "does not answer on port" not in daemons[holder].warnings(), "its return")
     sole_holder(hosts).power_cut()
     wait_until(lambda: names(lab) == {"worker"}, "service after the power cut")
+
+
+def test_the_vip_leaves_a_frozen_balancer_and_one_that_reaches_no_backend(lab):
+    hosts, server = [lab.c1, lab.c2], lab.server(lab.c3)
+    balancers, daemons = start_cluster(lab, "haproxy", hosts, backends=[server.endpoint],
+                                       health={"interval": "200ms", "timeout": "1s"})
+    first = sole_holder(hosts)
+    second, = set(hosts) - {first}
+
+    def state(host):
+        return daemons[host].status()["backends"][0]["state"]
+    wait_until(lambda: state(first) == "up", "a probe")
+
+    os.killpg(balancers[first].process.pid, signal.SIGSTOP)
+    with lab.client.connect(VIP, 6443):
+        wait_until(lambda: second.has_address(VIP), "the VIP to leave the frozen balancer")
+    assert "accepts none of the clients" in daemons[first].warnings()
+    os.killpg(balancers[first].process.pid, signal.SIGCONT)
+
+    lab.switch.drop(source=second, to=lab.c3)
+    wait_until(lambda: not second.has_address(VIP), "the VIP to leave the node that is cut off")
+    wait_until(lambda: state(second) == "down", "the backend's state")
+    wait_until(lambda: names(lab) == {"c3"}, "service")
+    daemons[first].cli("drain", server.endpoint)
+    assert state(first) == "drained"
+
+
+@pytest.mark.kubernetes
+def test_the_file_follows_discovery(lab):
+    plane = ControlPlane(lab).start(lab.c1)
+    discovery = {"kubeconfig": str(plane.kubeconfig())}
+    balancers, daemons = start_cluster(lab, "haproxy", [lab.c1], discovery=discovery,
+                                       backends=[lab.c3.address])
+    path = balancers[lab.c1].path
+    wait_until(lambda: f"{lab.c1.address}:6443" in path.read_text(), "the discovered server")
+    assert lab.c3.address not in path.read_text()
+    wait_until(lambda: [backend["cause"] for backend in daemons[lab.c1].status()["backends"]] ==
+               ["/readyz answered 200"], "a probe with credentials")
 
 
 @both

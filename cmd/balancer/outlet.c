@@ -159,7 +159,8 @@ int outlet_set_routes(struct outlet *outlet, const struct address_list *candidat
     outlet->routes = *usable;
     if (outlet->external) {
         update_external(outlet);
-        return 0;
+        return backend_watch_set_routes(external_backends(outlet->external), usable->items,
+                                        usable->count, &outlet->own, error);
     }
     result = proxy_set_routes(outlet->proxy, candidates->items, candidates->count, error);
     for (size_t i = 0; result >= 0 && i < outlet->drained.count; i++) {
@@ -192,28 +193,33 @@ int outlet_set_drained(struct outlet *outlet, const struct endpoint *backend, bo
     return 0;
 }
 
+static int describe_external(const struct outlet *outlet, json_t *status)
+{
+    json_t *backends = backend_watch_describe(external_backends(outlet->external)), *backend;
+    int failed = 0;
+    size_t index;
+
+    json_array_foreach (backends, index, backend) {
+        const char *text = json_string_value(json_object_get(backend, "address"));
+        struct endpoint address;
+
+        if (endpoint_parse(&address, text, 0, NULL) == 0 &&
+            address_list_has(&outlet->drained, &address))
+            failed |= json_object_update_new(
+                backend, json_pack("{s:s, s:s}", "state", "drained", "cause", "cplb drain"));
+    }
+    failed |= json_object_set_new(status, "backends", backends);
+    failed |= json_object_set_new(status, "external", external_describe(outlet->external));
+    return failed ? -ENOMEM : 0;
+}
+
 int outlet_describe(const struct outlet *outlet, json_t *status)
 {
-    json_t *backends;
-
     if (outlet->proxy)
         return proxy_describe(outlet->proxy, status);
-    backends = json_array();
-    for (size_t i = 0; i < outlet->routes.count; i++) {
-        const struct endpoint *route = &outlet->routes.items[i];
-        bool drained = address_list_has(&outlet->drained, route);
-
-        json_list_add(&backends,
-                      json_pack("{s:s, s:s, s:s, s:i}", "address", ENDPOINT_TEXT(route), "state",
-                                drained ? "drained" : "unchecked", "cause",
-                                drained ? "drained by command" : "the external balancer checks it",
-                                "connections", 0));
-    }
-    if (json_object_set_new(status, "backends", backends) < 0 ||
-        (outlet->external &&
-         json_object_set_new(status, "external", external_describe(outlet->external)) < 0))
-        return -ENOMEM;
-    return 0;
+    if (outlet->external)
+        return describe_external(outlet, status);
+    return json_object_set_new(status, "backends", json_array()) < 0 ? -ENOMEM : 0;
 }
 
 json_t *outlet_save(struct outlet *outlet, struct handoff *handoff)

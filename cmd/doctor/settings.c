@@ -82,7 +82,7 @@ static void examine_external(struct exam *exam, const json_t *external)
         exam_find(exam, PROBLEM, "external",
                   PHRASE("%s does not answer on port %d", program,
                          (int)json_integer_value(json_object_get(external, "port"))),
-                  PHRASE("start it with the configuration %s", path));
+                  PHRASE("start or restart it with the configuration %s", path));
     if (strcmp(status_text(external, "state"), "failed") == 0)
         exam_find(
             exam, PROBLEM, "external",

@@ -1,4 +1,6 @@
 sources += files(
+  'accept_queue.c',
+  'backend_watch.c',
   'child.c',
   'configuration.c',
   'external.c',

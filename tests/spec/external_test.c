@@ -145,7 +145,7 @@ static void note_failure(void *context, int failure)
     *(int *)context = failure;
 }
 
-START_TEST(the_port_is_seen_to_die_and_return_without_a_connection)
+START_TEST(the_port_is_seen_to_die_freeze_and_return_without_a_connection)
 {
     int listener = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
     struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
@@ -170,6 +170,18 @@ START_TEST(the_port_is_seen_to_die_and_return_without_a_connection)
     ck_assert_int_eq(failure, 0);
     /* The kernel holds an ACK back for only so long, which a stalled test may have outlasted. */
     ck_assert(accept(listener, NULL, NULL) < 0 || clock_now() - started > 220);
+
+    int client = socket(AF_INET, SOCK_STREAM, 0);
+    ck_assert_int_eq(connect(client, (struct sockaddr *)&address, size), 0);
+    while (port_watch_is_alive(watch))
+        uv_run(&loop, UV_RUN_ONCE);
+    ck_assert_int_eq(failure, EBUSY);
+    while (!port_watch_is_alive(watch)) {
+        int accepted = accept(listener, NULL, NULL);
+        fd_close(&accepted);
+        uv_run(&loop, UV_RUN_ONCE);
+    }
+    close(client);
     port_watch_free(watch);
     loop_finish(&loop);
     close(listener);
@@ -183,5 +195,5 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_link_and_a_mode_are_kept_and_a_pipe_is_refused);
     tcase_add_test(tests, a_command_gets_no_shell_and_limited_time);
     tcase_add_test(tests, a_burst_is_one_reload_and_a_removed_file_returns);
-    tcase_add_test(tests, the_port_is_seen_to_die_and_return_without_a_connection);
+    tcase_add_test(tests, the_port_is_seen_to_die_freeze_and_return_without_a_connection);
 }
