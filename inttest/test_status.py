@@ -13,6 +13,9 @@ def test_a_backup_shows_the_whole_cluster(lab):
     text = cluster.daemons[backup].cli("status").stdout
 
     assert f"VIP {VIP}/24" in text and f"held by {holder.address}" in text
+    there, here = (cluster.daemons[host].status()["instances"][0] for host in (holder, backup))
+    assert f": {there['cause']}\n  this node is backup" in text
+    assert abs(here["holderSince"] - there["since"]) < 2000
     for host in cluster.others(backup):
         assert f"  {host.address}  {host.name}" in text
     for server in cluster.servers.values():

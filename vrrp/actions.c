@@ -1,6 +1,7 @@
 /* Carries out what a member decides. */
 #include "base/journal.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "vrrp/datagram.h"
 #include "vrrp/instance.h"
 #include "vrrp/neighbour.h"
@@ -66,6 +67,8 @@ static void introduce(struct introduction *introduction, struct vrrp_instance *i
     /* A backup's number keeps up with the clock too, so that none of its past adverts is above. */
     introduction->advert_sequence = sequences_next(&instance->sequences, clock_wall());
     *identity = instance->vrrp->identity;
+    if (member->machine.role == ROLE_MASTER)
+        text_copy(identity->cause, sizeof identity->cause, member->cause);
     identity->address_count = member->link.host_address_count;
     memcpy(identity->addresses, member->link.host_addresses, sizeof identity->addresses);
     introduction->virtual_ip_count = member->settings.virtual_ip_count;

@@ -65,12 +65,31 @@ static json_t *describe_peer(const struct member *member, const struct peer *pee
     return json_from_fields(fields, ARRAY_SIZE(fields));
 }
 
+struct holding {
+    json_t *since, *cause;
+};
+
+/* Another node's are known only from its heartbeats. */
+static struct holding describe_holding(const struct member *member, msec_t now)
+{
+    const struct peer *holder = member_find_peer(member, &member->holder);
+
+    if (member->machine.role == ROLE_MASTER)
+        return (struct holding){json_integer(clock_to_wall(member->since)),
+                                text_to_json(member->cause)};
+    if (!holder || !peer_is_present(holder, now) || holder->report.role != ROLE_MASTER)
+        return (struct holding){json_null(), json_null()};
+    return (struct holding){json_integer(clock_to_wall(holder->heard_at - holder->report.tenure)),
+                            text_or_null(holder->identity.cause)};
+}
+
 static json_t *describe_instance(const struct vrrp_instance *instance, msec_t now)
 {
     const struct member *member = &instance->member;
     const struct instance_settings *settings = &member->settings;
     const struct vrrp_link *link = vrrp_instance_link(instance);
     struct ip next = member_next(member, now);
+    struct holding holding = describe_holding(member, now);
     json_t *vips = json_array(), *peers = json_array();
 
     for (size_t i = 0; i < settings->virtual_ip_count; i++)
@@ -82,6 +101,8 @@ static json_t *describe_instance(const struct vrrp_instance *instance, msec_t no
         {"vrid", json_integer(settings->vrid)},
         {"state", json_string(role_name(member->machine.role))},
         {"holder", ip_or_null(&member->holder)},
+        {"holderSince", holding.since},
+        {"holderCause", holding.cause},
         {"virtualIPs", vips},
         {"interface", text_or_null(link ? link->name : settings->interface.name)},
         {"address", link ? ip_or_null(&link->source) : json_null()},

@@ -64,11 +64,11 @@ static void write_text(struct writer *writer, const char *text)
     write_bytes(writer, text, strlen(text));
 }
 
-static void read_text(struct reader *reader, char text[IDENTITY_TEXT_SIZE])
+static void read_text(struct reader *reader, char *text, size_t capacity)
 {
     size_t size = read_number(reader, 1);
 
-    if (size >= IDENTITY_TEXT_SIZE) {
+    if (size >= capacity) {
         reader->failed = true;
         size = 0;
     }
@@ -97,6 +97,7 @@ static void write_heartbeat(struct writer *writer, const struct heartbeat *heart
     write_text(writer, identity->name);
     write_text(writer, identity->version);
     write_text(writer, identity->spec_digest);
+    write_text(writer, identity->cause);
 }
 
 /* Whatever follows the known fields belongs to a later release. */
@@ -121,9 +122,10 @@ static bool read_heartbeat(struct reader *reader, struct heartbeat *heartbeat,
     heartbeat->successor = read_ip(reader);
     introduction->virtual_ip_count = read_ips(reader, introduction->virtual_ips, MAX_VIRTUAL_IPS);
     identity->address_count = read_ips(reader, identity->addresses, VRRP_MAX_HOST_ADDRESSES);
-    read_text(reader, identity->name);
-    read_text(reader, identity->version);
-    read_text(reader, identity->spec_digest);
+    read_text(reader, identity->name, sizeof identity->name);
+    read_text(reader, identity->version, sizeof identity->version);
+    read_text(reader, identity->spec_digest, sizeof identity->spec_digest);
+    read_text(reader, identity->cause, sizeof identity->cause);
     return !reader->failed && heartbeat->period > 0 && heartbeat->priority > 0 &&
            heartbeat->tenure != NEVER;
 }

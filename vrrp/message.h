@@ -10,6 +10,7 @@ enum {
     MESSAGE_HEADER_SIZE = 40,
     MESSAGE_MAX_SIZE = MESSAGE_HEADER_SIZE + VRRP_MAX_PAYLOAD + TAG_SIZE,
     IDENTITY_TEXT_SIZE = 65,
+    IDENTITY_CAUSE_SIZE = 129,
 };
 
 enum message_type { MESSAGE_HEARTBEAT = 1, MESSAGE_PAYLOAD = 2 };
@@ -42,6 +43,7 @@ struct identity {
     char name[IDENTITY_TEXT_SIZE], version[IDENTITY_TEXT_SIZE], spec_digest[IDENTITY_TEXT_SIZE];
     struct ip addresses[VRRP_MAX_HOST_ADDRESSES];
     size_t address_count;
+    char cause[IDENTITY_CAUSE_SIZE]; /* why it is master, if it is */
 };
 
 /* The part of a heartbeat that no decision of the election depends on. */

@@ -149,8 +149,8 @@ static int report_instance(const struct screen *screen, const json_t *status,
     if (!*holder)
         screen_line(screen, TONE_BAD, "  no holder is known");
     else if (number_of(instance, "holderSince") > 0 && !here)
-        screen_line(screen, TONE_GOOD, "  held by %s for %s", holder,
-                    age_of(status, instance, "holderSince").text);
+        screen_line(screen, TONE_GOOD, "  held by %s for %s: %s", holder,
+                    age_of(status, instance, "holderSince").text, text_of(instance, "holderCause"));
     else
         screen_line(screen, TONE_GOOD, "  held by %s%s", holder, here ? " (this node)" : "");
     screen_line(screen, here ? TONE_PLAIN : tone_of(state), "  this node is %s%s for %s%s", state,

@@ -34,8 +34,8 @@ START_TEST(a_heartbeat_has_the_documented_layout)
         "\0\0\0\0\0\0\0\5"
         "\4\xc0\0\2\x0b\0"
         "\1\4\xc0\0\2\x64\1\4\xc0\0\2\x0b"
-        "\2c1\0031.0\2ab"
-        "\xa8\xc7\x42\xfc\x50\xbe\xaa\x50\x16\x22\xf3\xca\x47\xaf\xce\x89";
+        "\2c1\0031.0\2ab\0"
+        "\x15\x70\xb1\xac\xbf\xc8\xa2\xc5\x43\x24\x59\x1b\x29\x34\xd3\xca";
     struct message message;
     struct introduction introduction;
 
@@ -78,6 +78,7 @@ START_TEST(the_largest_heartbeat_fits)
     memset(largest.identity.name, 'n', IDENTITY_TEXT_SIZE - 1);
     memset(largest.identity.version, 'v', IDENTITY_TEXT_SIZE - 1);
     memset(largest.identity.spec_digest, 'd', IDENTITY_TEXT_SIZE - 1);
+    memset(largest.identity.cause, 'c', IDENTITY_CAUSE_SIZE - 1);
     message_encode(&writer, &message, &largest);
     ck_assert_uint_le(writer.size + TAG_SIZE, MESSAGE_MAX_SIZE);
 }
