@@ -41,6 +41,15 @@ static void record(msec_t time, const char *subject, const char *from, const cha
     pthread_mutex_unlock(&lock);
 }
 
+/* Each subject has a rate limit of its own, so one that flaps hides no other. */
+static uintptr_t kind_of(const char *subject)
+{
+    uintptr_t hash = 0;
+    for (; *subject; subject++)
+        hash = hash * 31 + (unsigned char)*subject;
+    return hash;
+}
+
 void journal_transition(const char *subject, const char *from, const char *to, const char *cause,
                         ...)
 {
@@ -51,7 +60,7 @@ void journal_transition(const char *subject, const char *from, const char *to, c
     va_end(arguments);
 
     record(clock_wall(), subject, from, to, text);
-    log_info("%s: %s -> %s: %s", subject, from, to, text);
+    log_as(kind_of(subject), LEVEL_INFO, "%s: %s -> %s: %s", subject, from, to, text);
 }
 
 /* The standing warning of that key, else a free slot, else NULL. */
@@ -86,7 +95,7 @@ static void raise_until(const char *key, msec_t expires, const char *format, va_
     pthread_mutex_unlock(&lock);
 
     if (is_new)
-        log_warning("%s", text);
+        log_as((uintptr_t)format, LEVEL_WARNING, "%s", text);
 }
 
 void warning_raise(const char *key, const char *format, ...)

@@ -18,9 +18,9 @@ enum {
     SPACING_MS = 200, /* and how soon it earns the next */
 };
 
-/* A call site, known by its format string. */
+/* Mostly a call site, known by the address of its format string. */
 struct source {
-    const char *format;
+    uintptr_t kind;
     msec_t paid_until; /* each line moves it on, and it may run BURST lines ahead of the clock */
     unsigned suppressed;
 };
@@ -63,16 +63,16 @@ void log_stop(void)
     log_queue_stop();
 }
 
-static struct source *find_source(const char *format)
+static struct source *find_source(uintptr_t kind)
 {
     struct source *quietest = &sources[0];
     for (struct source *source = sources; source < sources + MAX_SOURCES; source++) {
-        if (source->format == format)
+        if (source->kind == kind)
             return source;
         if (source->paid_until < quietest->paid_until)
             quietest = source;
     }
-    *quietest = (struct source){.format = format};
+    *quietest = (struct source){.kind = kind};
     return quietest;
 }
 
@@ -124,10 +124,10 @@ static bool emit(enum log_level level, const char *message)
     return log_queue_push(line, used);
 }
 
-static void emit_limited(enum log_level level, const char *format, const char *message)
+static void emit_limited(enum log_level level, uintptr_t kind, const char *message)
 {
     msec_t now = clock_now();
-    struct source *source = find_source(format);
+    struct source *source = find_source(kind);
     if (source->paid_until >= now + BURST * SPACING_MS) {
         source->suppressed++;
         return;
@@ -149,19 +149,32 @@ static void emit_limited(enum log_level level, const char *format, const char *m
     lost += !emit(level, message);
 }
 
-void log_at(enum log_level level, const char *format, ...)
+static void log_list(uintptr_t kind, enum log_level level, const char *format, va_list arguments)
 {
     if (level > log_threshold)
         return;
     int saved_errno = errno;
     char message[MAX_MESSAGE];
-    va_list arguments;
-    va_start(arguments, format);
     vsnprintf(message, sizeof(message), format, arguments);
-    va_end(arguments);
 
     pthread_mutex_lock(&lock);
-    emit_limited(level, format, message);
+    emit_limited(level, kind, message);
     pthread_mutex_unlock(&lock);
     errno = saved_errno;
+}
+
+void log_at(enum log_level level, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    log_list((uintptr_t)format, level, format, arguments);
+    va_end(arguments);
+}
+
+void log_as(uintptr_t kind, enum log_level level, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    log_list(kind, level, format, arguments);
+    va_end(arguments);
 }

@@ -9,6 +9,8 @@
 
 #include "base/error.h"
 
+#include <stdint.h>
+
 enum log_level { LEVEL_ERROR = 3, LEVEL_WARNING = 4, LEVEL_INFO = 6, LEVEL_DEBUG = 7 }; /* syslog */
 enum log_format { LOG_FORMAT_TEXT, LOG_FORMAT_JSON };
 
@@ -18,6 +20,8 @@ void log_flush(void);
 void log_stop(void);
 
 void log_at(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);
+/* For a helper that logs on behalf of many callers: lines of one `kind` share a rate limit. */
+void log_as(uintptr_t kind, enum log_level level, const char *format, ...) PRINTF_LIKE(3, 4);
 
 #define log_error(...) log_at(LEVEL_ERROR, __VA_ARGS__)
 #define log_warning(...) log_at(LEVEL_WARNING, __VA_ARGS__)

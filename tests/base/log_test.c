@@ -70,6 +70,21 @@ START_TEST(a_flood_is_limited_and_silences_nobody_else)
 }
 END_TEST
 
+START_TEST(a_flapping_backend_hides_no_other_transition_or_warning)
+{
+    capture(LOG_FORMAT_TEXT);
+    for (int i = 0; i < 200; i++) {
+        journal_transition("backend", "up", "down", "%s", "a probe failed");
+        warning_raise_for("backend", 0, "flap %d", i);
+    }
+    journal_transition("vrid 51", "backup", "master", "%s", "a peer resigned");
+    warning_raise("rival", "%s holds the VIP too", "a peer");
+    ck_assert_uint_lt(collect(), 400);
+    ck_assert_ptr_nonnull(strstr(logged, "a peer resigned"));
+    ck_assert_ptr_nonnull(strstr(logged, "a peer holds the VIP too"));
+}
+END_TEST
+
 START_TEST(a_stuck_reader_blocks_nobody)
 {
     int ends[2];
@@ -129,6 +144,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, an_event_is_one_line_of_json);
     tcase_add_test(tests, the_journal_gets_levels_and_no_time);
     tcase_add_test(tests, a_flood_is_limited_and_silences_nobody_else);
+    tcase_add_test(tests, a_flapping_backend_hides_no_other_transition_or_warning);
     tcase_add_test(tests, a_stuck_reader_blocks_nobody);
     tcase_add_test(tests, warnings_stand_until_cleared_and_are_logged_once);
     tcase_add_test(tests, the_latest_transitions_are_kept_in_order);
