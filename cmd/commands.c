@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <openssl/crypto.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -112,6 +113,8 @@ static void open_standard_descriptors(void)
 int commands_run(int argc, char **argv)
 {
     open_standard_descriptors();
+    /* An abandoned job may still be inside OpenSSL when the process exits. */
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
     int code = dispatch(argc, argv);
     if ((fflush(stdout) != 0 || ferror(stdout)) && code == EXIT_SUCCESS)
         return command_fail("cannot write the output: %s", strerror(errno));

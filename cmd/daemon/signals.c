@@ -67,6 +67,8 @@ void signals_prepare(void)
     /* A closed socket or a file past its size limit is an error to handle, not a reason to die. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    /* Ignored, as a parent may have left it, it would hide how a reload command ended. */
+    signal(SIGCHLD, SIG_DFL);
 }
 
 int signals_start(struct daemon *daemon)
