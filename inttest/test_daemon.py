@@ -148,9 +148,12 @@ def test_reload_applies_a_spec_in_place(lab):
 def test_a_reload_that_fails_keeps_the_old_spec(lab, alone):
     lab.server(lab.c1, 7444)
     good = alone.spec_path.read_text()
+    stream = Stream(lab.client)
     for spec, complaints in (
             (make_spec(bakends=[], algorithm="luck"), ["bakends", "algorithm"]),
+            (make_spec(**{f"key{n}x": 1 for n in range(15)}), [f"key{n}x" for n in range(15)]),
             (make_spec(enabled=False), ["disabled"]),
+            (make_spec(lab.c1.address, keepalived={"disableLoadBalancer": True}), [lab.c1.address]),
             (make_spec("192.0.2.101", keepalived={"userSpaceProxyBindPort": 7444}), ["7444"]),
             (make_spec(lab.c1.address), [lab.c1.address]),
             ("", ["controlPlaneLoadBalancing"])):
@@ -159,7 +162,7 @@ def test_a_reload_that_fails_keeps_the_old_spec(lab, alone):
         assert all(complaint in result.stderr for complaint in complaints), result.stderr
         assert "the last reload failed" in alone.warnings()
         assert list(alone.backends()) == [f"{lab.c1.address}:6443"]
-        assert ask_name(lab.client) == "c1"
+        assert ask_name(lab.client) == "c1" and stream.works()
     alone.spec_path.unlink()
     assert "No such file" in alone.cli("reload", check=False).stderr
     alone.reload(good)
@@ -252,3 +255,10 @@ def test_two_capabilities_are_enough(lab):
     daemon.cli("upgrade")
     assert stream.works()
     assert of_each_thread(daemon, "CapEff") == {f"{NET_ADMIN | NET_RAW:016x}"}
+
+
+def test_root_can_store_in_a_directory_that_is_not_open_to_it(lab):
+    daemon = lab.daemon(lab.c1, make_spec(), start=False)
+    daemon.state_dir.mkdir(mode=0o500)  # as shut as another user's, and a user namespace has none
+    daemon.start()
+    wait_until((daemon.state_dir / "routes.json").exists, "the routes to be stored")

@@ -1,4 +1,5 @@
 #include "cmd/daemon/client.h"
+#include "cmd/command.h"
 #include "cmd/daemon/message.h"
 #include "cmd/daemon/run_dir.h"
 
@@ -69,8 +70,9 @@ static int ask(json_t **result, const char *run_dir, const char *request, int se
     return code;
 }
 
-int client_request(json_t **result, const char *run_dir, const char *command, json_t *parameters,
-                   struct error *error)
+/* After a refusal `*result` is set as well, to its reason. */
+static int call_daemon(json_t **result, const char *run_dir, const char *command,
+                       json_t *parameters, struct error *error)
 {
     char *request = message_request(command, parameters);
     if (!request)
@@ -82,4 +84,27 @@ int client_request(json_t **result, const char *run_dir, const char *command, js
         code = ask(result, run_dir, request, seconds, error);
     free(request);
     return code;
+}
+
+int client_request(json_t **result, const char *run_dir, const char *command, json_t *parameters,
+                   struct error *error)
+{
+    json_t *answer = NULL;
+    int code = call_daemon(&answer, run_dir, command, parameters, error);
+    if (code < 0)
+        json_decref(answer);
+    else
+        *result = answer;
+    return code;
+}
+
+json_t *client_request_or_complain(const char *run_dir, const char *command, json_t *parameters)
+{
+    json_t *answer = NULL;
+    struct error error;
+    if (call_daemon(&answer, run_dir, command, parameters, &error) == 0)
+        return answer;
+    command_fail("%s", answer ? json_string_value(answer) : error.message);
+    json_decref(answer);
+    return NULL;
 }

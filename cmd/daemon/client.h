@@ -11,3 +11,5 @@
  */
 int client_request(json_t **result, const char *run_dir, const char *command, json_t *parameters,
                    struct error *error);
+/* The same, but prints why it failed, however long a spec's errors run, and returns NULL. */
+json_t *client_request_or_complain(const char *run_dir, const char *command, json_t *parameters);

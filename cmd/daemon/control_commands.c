@@ -14,10 +14,9 @@
 /* Sends the request, and prints the daemon's message and warnings. */
 static int request(const struct arguments *arguments, const char *name, json_t *parameters)
 {
-    json_t *result;
-    struct error error;
-    if (client_request(&result, arguments->run_dir, name, parameters, &error) < 0)
-        return command_fail("%s", error.message);
+    json_t *result = client_request_or_complain(arguments->run_dir, name, parameters);
+    if (!result)
+        return EXIT_FAILURE;
 
     size_t index;
     json_t *warning;
@@ -48,10 +47,9 @@ static int check_backend(const struct arguments *arguments, const char *text)
 
 static int list_routes(const struct arguments *arguments)
 {
-    json_t *status;
-    struct error error;
-    if (client_request(&status, arguments->run_dir, "status", NULL, &error) < 0)
-        return command_fail("%s", error.message);
+    json_t *status = client_request_or_complain(arguments->run_dir, "status", NULL);
+    if (!status)
+        return EXIT_FAILURE;
 
     json_t *backends = json_object_get(status, "backends");
     int code = EXIT_SUCCESS;

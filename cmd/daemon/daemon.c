@@ -113,7 +113,7 @@ static int start_election(struct daemon *daemon, const struct inheritance *inher
     };
     bool controller = daemon->options.role == BALANCER_CONTROLLER;
     int priority = priority_raise();
-    int result = privileges_drop(daemon->spec, error);
+    int result = privileges_drop(daemon->spec, daemon->options.arguments, error);
     if (result == 0)
         result = log_start(daemon->options.log_level, daemon->options.log_format, error);
     if (result == 0 && controller)

@@ -74,12 +74,13 @@ int message_parse_answer(json_t **result, const char *text, size_t size, struct 
 
     const char *reason = json_string_value(json_object_get(message, "error"));
     json_t *value = json_object_get(message, "result");
-    if (reason)
+    if (reason) {
         code = error_set(error, -EREMOTE, "%s", reason);
-    else if (!value)
+        value = json_object_get(message, "error");
+    } else if (!value) {
         code = error_set(error, -EPROTO, "the daemon's answer is empty");
-    else
-        *result = json_incref(value);
+    }
+    *result = json_incref(value);
     json_decref(message);
     return code;
 }

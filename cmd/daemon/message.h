@@ -21,5 +21,5 @@ char *message_refusal(const char *reason);
 
 /* `*request` is then an object whose "command" is a string. */
 int message_parse_request(json_t **request, const char *text, size_t size, struct error *error);
-/* -EREMOTE for a refusal, whose reason is then in `error`. */
+/* -EREMOTE for a refusal. `*result` is then its whole reason, of which `error` has the start. */
 int message_parse_answer(json_t **result, const char *text, size_t size, struct error *error);

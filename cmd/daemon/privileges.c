@@ -1,6 +1,10 @@
 #include "cmd/daemon/privileges.h"
+#include "base/text.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
 #include <sys/capability.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -51,6 +55,23 @@ static bool is_privileged_port(uint16_t port)
     return port > 0 && port < FIRST_UNPRIVILEGED_PORT;
 }
 
+static bool is_shut_out_of(const char *directory)
+{
+    return faccessat(AT_FDCWD, directory, W_OK | X_OK, AT_EACCESS) < 0 && errno == EACCES;
+}
+
+/* Without this capability even root cannot write in another user's directory. */
+static bool needs_override(cap_t state, const struct spec *spec, const struct arguments *arguments)
+{
+    const cap_value_t override = CAP_DAC_OVERRIDE;
+    cap_set_flag(state, CAP_EFFECTIVE, 1, &override, CAP_CLEAR);
+    if (cap_set_proc(state) < 0)
+        return false;
+    char path[PATH_MAX];
+    text_copy(path, sizeof(path), spec->external.path ? spec->external.path : "");
+    return is_shut_out_of(arguments->state_dir) || (path[0] && is_shut_out_of(dirname(path)));
+}
+
 static uint64_t capabilities_needed(const struct spec *spec)
 {
     bool controller = spec->role == SPEC_CONTROLLER;
@@ -79,7 +100,7 @@ static int narrow(cap_t state, uint64_t needed)
     return 0;
 }
 
-int privileges_drop(const struct spec *spec, struct error *error)
+int privileges_drop(const struct spec *spec, const struct arguments *arguments, struct error *error)
 {
     cap_t state = cap_get_proc();
     if (!state)
@@ -93,7 +114,8 @@ int privileges_drop(const struct spec *spec, struct error *error)
                       "holding a VIP needs CAP_NET_ADMIN and CAP_NET_RAW; run cplb as root, or "
                       "grant both");
     } else {
-        result = narrow(state, capabilities_needed(spec));
+        uint64_t override = needs_override(state, spec, arguments) ? BIT(CAP_DAC_OVERRIDE) : 0;
+        result = narrow(state, capabilities_needed(spec) | override);
         if (result < 0)
             error_system(error, result, "cannot drop capabilities");
     }

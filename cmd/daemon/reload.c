@@ -95,6 +95,10 @@ static void read_files(void *context)
 static int apply(struct daemon *daemon, struct spec **spec, struct error *error)
 {
     int result = daemon_check_spec(*spec, error);
+    /* The balancer can go back to the old spec, but not bring back the connections that it ended.
+     */
+    if (result == 0 && daemon->election)
+        result = election_check(daemon->election, *spec, error);
     if (result == 0)
         result = balancer_reload(daemon->balancer, *spec, error);
     if (result < 0)

@@ -103,10 +103,10 @@ static int obtain_spec(struct spec **spec, const struct daemon_options *options,
     return EXIT_SUCCESS;
 }
 
-static int pass_trial(const struct spec *spec)
+static int pass_trial(const struct spec *spec, const struct arguments *arguments)
 {
     struct error error;
-    if (privileges_drop(spec, &error) < 0)
+    if (privileges_drop(spec, arguments, &error) < 0)
         return command_fail("%s", error.message);
     puts(TRIAL_PASSED CPLB_VERSION);
     return EXIT_SUCCESS;
@@ -146,7 +146,7 @@ static int serve(const struct arguments *arguments, enum balancer_role role)
     } else {
         if (code == EXIT_USAGE)
             upgrade_go_back(&inheritance, "it does not accept the daemon's flags");
-        code = code == EXIT_SUCCESS ? pass_trial(spec) : code;
+        code = code == EXIT_SUCCESS ? pass_trial(spec, arguments) : code;
         spec_free(spec);
     }
     inheritance_release(&inheritance);

@@ -205,6 +205,14 @@ static int apply_spec(struct parts *parts, struct call *call)
     return 0;
 }
 
+int election_check(struct election *election, const struct spec *spec, struct error *error)
+{
+    struct call call = {.spec = spec, .error = error};
+    int result = on_thread(election, check_spec, &call);
+    seating_free(call.seating);
+    return MIN(result, 0);
+}
+
 int election_reload(struct election *election, const struct spec *spec, struct error *error)
 {
     struct nft *nft = election->parts.nft;

@@ -28,6 +28,8 @@ int election_start(struct election **election, uv_loop_t *loop, const struct spe
 /* Resigns whatever is still held, and leaves nothing in the kernel. Nothing is called back. */
 void election_free(struct election *election);
 
+/* Whether this host can have the spec's VIPs. Changes nothing. */
+int election_check(struct election *election, const struct spec *spec, struct error *error);
 /* Applies all of the spec, or fails and keeps the old one. */
 int election_reload(struct election *election, const struct spec *spec, struct error *error);
 /* Whether clients sent to this node would be served, and if not, why. At first they would. */

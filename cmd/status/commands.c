@@ -12,11 +12,9 @@ typedef int (*report_fn)(const struct screen *screen, const json_t *answer);
 
 static int show_once(const struct arguments *arguments, const char *request, report_fn report)
 {
-    struct error error;
-    json_t *answer;
-
-    if (client_request(&answer, arguments->run_dir, request, NULL, &error) < 0)
-        return command_fail("%s", error.message);
+    json_t *answer = client_request_or_complain(arguments->run_dir, request, NULL);
+    if (!answer)
+        return EXIT_FAILURE;
     if (arguments->json)
         return command_print_json(answer);
 

@@ -25,10 +25,10 @@ static void check_route(const char *text)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    json_t *message;
+    json_t *message = NULL;
     struct error error;
-    if (message_parse_answer(&message, (const char *)data, size, &error) == 0)
-        json_decref(message);
+    message_parse_answer(&message, (const char *)data, size, &error);
+    json_decref(message);
     if (message_parse_request(&message, (const char *)data, size, &error) < 0)
         return 0;
 
