@@ -162,8 +162,8 @@ static void settle(struct worker *worker, struct connection *connection)
         enum fate upstream_fate = fate_of(up), downstream_fate = fate_of(down);
         fate = MAX(upstream_fate, downstream_fate);
     }
-    if (fate == FATE_GO_ON && (poller_watch_output(&worker->poller, up->to) < 0 ||
-                               poller_watch_output(&worker->poller, down->to) < 0))
+    if (fate == FATE_GO_ON && (poller_update(&worker->poller, up->from, !up->to->writable) < 0 ||
+                               poller_update(&worker->poller, down->from, !down->to->writable) < 0))
         fate = FATE_RESET;
 
     if (fate == FATE_RESET)

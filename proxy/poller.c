@@ -38,7 +38,8 @@ static int make_room(struct poller *poller, size_t fd)
 static int control(struct poller *poller, int operation, const struct side *side)
 {
     struct epoll_event event = {
-        .events = EPOLLET | EPOLLIN | EPOLLRDHUP | EPOLLPRI | (side->output_watched ? EPOLLOUT : 0),
+        .events = EPOLLET | EPOLLRDHUP | (side->muted ? 0 : EPOLLIN | EPOLLPRI) |
+                  (side->output_watched ? EPOLLOUT : 0),
         .data.u64 = (uint64_t)side->serial << 32 | (uint32_t)side->fd,
     };
     return epoll_ctl(poller->fd, operation, side->fd, &event) < 0 ? -errno : 0;
@@ -56,11 +57,15 @@ int poller_add(struct poller *poller, struct side *side)
     return control(poller, EPOLL_CTL_ADD, side);
 }
 
-int poller_watch_output(struct poller *poller, struct side *side)
+int poller_update(struct poller *poller, struct side *side, bool held_back)
 {
-    if (side->writable || side->output_watched)
+    bool output_watched = side->output_watched || !side->writable;
+    bool muted = side->readable && (side->muted || (held_back && side->pestering));
+    side->pestering = false;
+    if (output_watched == side->output_watched && muted == side->muted)
         return 0;
-    side->output_watched = true;
+    side->output_watched = output_watched;
+    side->muted = muted;
     return control(poller, EPOLL_CTL_MOD, side);
 }
 
@@ -91,6 +96,7 @@ void poller_close(struct poller *poller, struct side *side)
 
 static void note_events(struct side *side, uint32_t events)
 {
+    side->pestering |= side->readable && (events & EPOLLIN);
     side->readable |= (events & (EPOLLIN | EPOLLRDHUP | EPOLLERR)) != 0;
     side->writable |= (events & EPOLLOUT) != 0;
     side->gone |= (events & EPOLLERR) && side->hung_up;

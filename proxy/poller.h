@@ -1,7 +1,7 @@
 /*
  * A worker's sockets, in an edge-triggered epoll of its own that its libuv loop watches.
  *
- * A socket is registered once and leaves by being closed. A child between fork and exec can keep a
+ * A socket is registered once, and leaves by being closed. A child between fork and exec can keep a
  * closed socket registered for a while, so an event names a descriptor and a serial number, never
  * a pointer, and a stale one finds nothing.
  */
@@ -25,7 +25,9 @@ struct side {
     bool gone;   /* it was lost only after its FIN, so what it has sent is whole */
     bool urgent; /* it has sent urgent data, at which reads stop short */
     bool output_watched;
-    bool nagle; /* TCP_NODELAY is yet to be set */
+    bool pestering; /* more input was reported while the last still waited */
+    bool muted;     /* so input is not reported until it has all been read */
+    bool nagle;     /* TCP_NODELAY is yet to be set */
 };
 
 struct poller {
@@ -41,9 +43,12 @@ enum { POLLER_LISTENER = 0 };
 int poller_init(struct poller *poller);
 void poller_deinit(struct poller *poller);
 
-/* Room to write is watched for only from the first time that the side is not `writable`. */
 int poller_add(struct poller *poller, struct side *side);
-int poller_watch_output(struct poller *poller, struct side *side);
+/*
+ * Call it when a side has been served. Room to write is watched for from the first time that there
+ * is none. A sender that is `held_back` is muted, or each of its packets would wake us in vain.
+ */
+int poller_update(struct poller *poller, struct side *side, bool held_back);
 /* Says that a side has been copied to this place. */
 void poller_relocate(struct poller *poller, struct side *side);
 /* Leaves the socket open. */

@@ -64,7 +64,10 @@ static ssize_t transmit(struct stream *stream, struct side *to, const uint8_t *b
     return sent;
 }
 
-/* A short read has emptied the socket, so no further read has to say so, nor to find the FIN. */
+/*
+ * A short read has emptied the socket, so no further read has to say so, nor to find the FIN. The
+ * exception is urgent data, which goes unreported while a side is muted.
+ */
 static size_t receive(struct stream *stream, uint8_t *buffer)
 {
     struct side *from = stream->from;
@@ -78,7 +81,7 @@ static size_t receive(struct stream *stream, uint8_t *buffer)
 
     if (size == COPY_SIZE) {
         stream->bulk = !hello_is_pending(stream);
-    } else if (size == 0 || !from->urgent) {
+    } else if (size == 0 || !(from->urgent || from->muted)) {
         from->readable = false;
         stream->ended = size == 0 || from->hung_up;
     }

@@ -1,4 +1,5 @@
 /* What passes through an open connection: bytes, backpressure, half-closes and resets. */
+#include "base/file.h"
 #include "base/random.h"
 #include "proxy/stream.h"
 #include "tests/proxy/rig.h"
@@ -6,6 +7,8 @@
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 
@@ -170,6 +173,43 @@ START_TEST(a_slow_reader_holds_back_its_sender_and_nobody_else)
     expect_pattern(slow.server, 0, size);
     expect_end(slow.server);
     rig_await(&rig, rig_figure(&rig, "pipes") == 0);
+    rig_stop(&rig);
+}
+
+/* The sockets in any epoll of this process that are watched for a FIN, but not for input. */
+static int count_muted(void)
+{
+    int count = 0;
+    for (int fd = 0; fd < 64; fd++) {
+        char path[64], *text;
+        size_t size;
+        snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", fd);
+        if (file_read(&text, &size, path, MEGABYTE, NULL) < 0)
+            continue;
+        for (const char *at = text; (at = strstr(at, "events:")); at++) {
+            unsigned long events = strtoul(at + strlen("events:"), NULL, 16);
+            count += (events & (EPOLLRDHUP | EPOLLIN | EPOLLPRI)) == EPOLLRDHUP;
+        }
+        free(text);
+    }
+    return count;
+}
+
+START_TEST(a_sender_that_is_held_back_does_not_wake_the_worker)
+{
+    struct rig rig;
+    struct server server = rig_start_with_server(&rig);
+    struct pair pair = pair_open(&rig, &server);
+    size_t size = 0;
+    /* In small steps, so that some arrive after the client's side has filled up. */
+    for (msec_t began = clock_now(); count_muted() == 0; size += COPY_SIZE / 2) {
+        put_pattern(pair.server, size, COPY_SIZE / 2);
+        rig_figure(&rig, "connections"); /* keeps pace with the worker */
+        ck_assert_int_lt(clock_now() - began, PATIENCE);
+    }
+    expect_pattern(pair.client, 0, size);
+    pair_check(pair);
+    rig_await(&rig, count_muted() == 0);
     rig_stop(&rig);
 }
 
@@ -339,6 +379,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_reset_after_a_half_close_ends_the_connection, 0, 2);
     tcase_add_loop_test(tests, a_reset_long_after_a_close_costs_a_slow_reader_no_byte, 0, 2);
     tcase_add_loop_test(tests, a_slow_reader_holds_back_its_sender_and_nobody_else, 0, 2);
+    tcase_add_test(tests, a_sender_that_is_held_back_does_not_wake_the_worker);
     tcase_add_loop_test(tests, urgent_data_neither_stalls_nor_ends_a_stream, 0, 2);
     tcase_add_loop_test(tests, both_ways_at_once_at_random_paces_are_byte_exact, 0, 3);
     tcase_add_loop_test(tests, both_sides_have_keepalive_and_no_delay_also_after_a_rush, 0, 2);
