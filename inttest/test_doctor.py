@@ -8,8 +8,8 @@ import socket
 import pytest
 
 from inttest.controlplane import ControlPlane
-from inttest.harness import (VIP, VIP6, Stream, certificate, cplb_binary, make_spec, run_cplb,
-                             wait_until)
+from inttest.harness import (VIP, VIP6, Stream, certificate, cplb_binary, holds_for, make_spec,
+                             run_cplb, wait_until)
 from inttest.harness.server import NAMES
 from inttest.pki import Authority
 
@@ -68,6 +68,11 @@ def test_a_healthy_cluster_gives_no_finding_and_is_not_changed(lab, vip, unicast
     assert stopped.ruleset() == ""
 
 
+def change_rules(host, command, rules=""):
+    """iptables-legacy's lock is the whole machine's, unless it is given another."""
+    host.run(command, stdin=rules, env={"XTABLES_LOCKFILE": str(host.directory / "xtables.lock")})
+
+
 STRICT_NFT = """table inet wall {
     set controllers { type ipv4_addr; flags interval; elements = { 192.0.2.8/29 } }
     chain lan { tcp dport { 22, 6000-6443 } accept; ip saddr @controllers udp dport 53 accept; }
@@ -94,14 +99,15 @@ COMMIT
 
 
 @pytest.mark.parametrize("loader, rules", [("nft -f -", STRICT_NFT),
-                                           ("iptables-nft-restore", STRICT_IPTABLES)],
-                         ids=["nft", "iptables"])
+                                           ("iptables-nft-restore", STRICT_IPTABLES),
+                                           ("iptables-legacy-restore", STRICT_IPTABLES)],
+                         ids=["nft", "iptables", "legacy"])
 def test_a_strict_firewall_is_found_and_the_fixes_open_it(lab, loader, rules):
-    lab.c1.run(loader, stdin=rules)
+    change_rules(lab.c1, loader, rules)
     spec = make_spec(backends=[lab.c2.address])
     lines = findings(lab.c1, spec)
     for what in "protocol 112", "peer port (UDP 6445)", "proxy port (TCP 6444)":
-        lab.c1.run(problem(lines, "firewall", what).split(" => ")[1])
+        change_rules(lab.c1, problem(lines, "firewall", what).split(" => ")[1])
     assert of("firewall", findings(lab.c1, spec)) == []
 
 
@@ -133,6 +139,42 @@ def test_single_rules_are_told_from_harmless_ones(lab):
     problem(lines, "firewall", "peer port", "from 2001:db8::13", "chain in in table ip6 wall")
     problem(lines, "firewall", "protocol 112", "to 2001:db8::12", "chain out")
     assert len(lines) == 3
+
+
+def test_a_peer_port_that_is_blocked_for_one_peer_shows_on_both_hosts(lab):
+    spec = make_spec(backends=None)
+    first, second = lab.daemon(lab.c1, spec), lab.daemon(lab.c2, spec)
+    for daemon in first, second:
+        wait_until(lambda: daemon.status()["instances"][0]["peers"], "the peer")
+    lab.c2.run("nft -f -", stdin=f"""table inet wall {{
+        chain input {{
+            type filter hook input priority 0; ip saddr {lab.c1.address} udp dport 6445 drop
+        }}
+        chain output {{ type filter hook output priority 0; udp dport 6445 drop; }}
+    }}""")
+    problem(findings(lab.c2, daemon=second), "firewall", "peer port", f"from {lab.c1.address}")
+    wait_until(lambda: any(f"{lab.c2.address} does not answer on the peer port" in line
+                           for line in findings(lab.c1, daemon=first)), "the warning")
+
+
+def test_single_rules_of_ip6tables_legacy(lab):
+    change_rules(lab.c1, "ip6tables-legacy-restore", """*filter
+:INPUT ACCEPT [0:0]
+:check - [0:0]
+-A INPUT -m limit --limit 1/second -j DROP
+-A INPUT ! -i eth+ -j DROP
+-A INPUT -p tcp --dport 6443 -j DROP
+-A INPUT -g check
+-A INPUT -j DROP
+-A check
+-A check -s 2001:db8::13 -p udp -j REJECT
+-A OUTPUT -o eth0 -p 112 -j DROP
+COMMIT
+""")
+    lines = of("firewall", findings(lab.c1, make_spec(VIP6, unicast=True, backends=None)))
+    problem(lines, "firewall", "peer port", "from 2001:db8::13", "INPUT of ip6tables-legacy")
+    problem(lines, "firewall", "protocol 112", "ip6tables-legacy -I OUTPUT -p 112 -j ACCEPT")
+    assert len(lines) == 2
 
 
 def test_a_vip_that_does_not_fit_the_interface(lab):
@@ -174,6 +216,19 @@ def test_a_split_brain(lab):
         lab.daemon(source, make_spec())
     wait_until(lambda: lab.c1.has_address(VIP) and lab.c2.has_address(VIP), "two holders")
     problem(findings(lab.c3), "address", "split brain", lab.c1.address, lab.c2.address)
+
+
+def test_a_vip_that_moves_meanwhile_is_no_split_brain(lab):
+    cluster = lab.cluster(make_spec())
+    holder = cluster.settle()
+    doctors = [host.spawn(cplb_binary(), "doctor", "-c", daemon.spec_path, "--run-dir",
+                          daemon.run_dir, name="doctor")
+               for host, daemon in cluster.daemons.items()]
+    holds_for(lambda: holder.has_address(VIP), 0.8)
+    cluster.daemons[holder].cli("handover")
+    for doctor in doctors:
+        doctor.wait()
+        assert "split brain" not in doctor.log()
 
 
 def test_missing_capabilities_and_descriptors(lab):

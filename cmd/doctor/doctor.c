@@ -1,7 +1,6 @@
 #include "cmd/command.h"
 #include "cmd/daemon/client.h"
 #include "cmd/doctor/exam.h"
-#include "netlink/kernel.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -50,8 +49,10 @@ static void examine_network(struct exam *exam)
     if (result < 0) {
         exam_find(exam, PROBLEM, "interface", error.message, "allow cplb AF_NETLINK sockets");
     } else {
+        exam->netlink = netlink;
         exam->network = netlink_network(netlink);
         examine_places(exam);
+        exam->netlink = NULL;
         exam->network = NULL;
     }
     netlink_close(netlink);

@@ -1,7 +1,7 @@
 /* One run of the doctor: what is known of this host, and what has been found. */
 #pragma once
 
-#include "netlink/network.h"
+#include "netlink/kernel.h"
 #include "spec/spec.h"
 #include "vrrp/vrrp.h"
 
@@ -13,6 +13,7 @@ struct exam {
     json_t *status;                /* the daemon's, or NULL */
     bool daemon_unknown;           /* one may run, but it cannot be asked */
     bool privileged;               /* this process has CAP_NET_ADMIN and CAP_NET_RAW */
+    struct netlink *netlink;       /* where `network` comes from */
     const struct network *network; /* NULL for an agent, or if it cannot be read */
     bool k0s_publishes_servers;    /* k0s runs here without its endpoint reconciler */
 

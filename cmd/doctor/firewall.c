@@ -1,12 +1,10 @@
 /* Whether this host's rules let adverts, the peer channel and clients through. */
 #include "cmd/doctor/exam.h"
 
-#include "base/file.h"
 #include "cmd/doctor/filter/filter.h"
 #include "vrrp/advert.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 static struct phrase opening_command(const struct block *block, const struct test_packet *packet)
@@ -17,13 +15,25 @@ static struct phrase opening_command(const struct block *block, const struct tes
         return phrase_format("firewall-cmd --permanent %s && firewall-cmd --reload",
                              port ? PHRASE("--add-port=%u/%s", port, protocol)
                                   : "--add-protocol=vrrp");
-    if (strcmp(block->family, "inet") != 0 && strcmp(block->table, "filter") == 0 &&
-        strcmp(block->base_chain, packet->outgoing ? "OUTPUT" : "INPUT") == 0)
-        return phrase_format("%stables -I %s -p %s -j ACCEPT", block->family, block->base_chain,
+    if (block->legacy ||
+        (strcmp(block->family, "inet") != 0 && strcmp(block->table, "filter") == 0 &&
+         strcmp(block->base_chain, packet->outgoing ? "OUTPUT" : "INPUT") == 0))
+        return phrase_format("%stables%s -I %s -p %s -j ACCEPT", block->family,
+                             block->legacy ? "-legacy" : "", block->base_chain,
                              port ? PHRASE("%s --dport %u", protocol, port) : "112");
     return phrase_format("nft insert rule %s %s %s %s accept", block->family, block->table,
                          block->base_chain,
                          port ? PHRASE("%s dport %u", protocol, port) : "meta l4proto 112");
+}
+
+static struct phrase culprit_of(const struct block *block)
+{
+    if (block->legacy)
+        return phrase_format("chain %s of %stables-legacy", block->base_chain, block->family);
+    return phrase_format("%s of chain %s in table %s %s",
+                         block->handle ? PHRASE("the rule with handle %" PRIu64, block->handle)
+                                       : "the policy",
+                         block->chain, block->family, block->table);
 }
 
 /* Returns whether it is blocked. */
@@ -32,9 +42,8 @@ static bool examine_packet(struct exam *exam, const struct test_packet *packet, 
     struct block block;
     int result = filter_find_block(&block, packet);
     if (result < 0)
-        exam_find(exam, SKIPPED, "firewall",
-                  PHRASE("cannot read the nftables rules: %s", strerror(-result)),
-                  "look through `nft list ruleset`");
+        exam_find(exam, SKIPPED, "firewall", PHRASE("cannot read the rules: %s", strerror(-result)),
+                  "look through `nft list ruleset` and `iptables-legacy -S`");
     if (result <= 0)
         return false;
 
@@ -42,13 +51,23 @@ static bool examine_packet(struct exam *exam, const struct test_packet *packet, 
     struct phrase way = phrase_format("%s", packet->outgoing ? "from this host" : "from outside");
     if (ip_is_set(peer) && !ip_is_multicast(peer))
         way = phrase_format("%s %s", packet->outgoing ? "to" : "from", IP_TEXT(peer));
-    exam_find(
-        exam, PROBLEM, "firewall",
-        PHRASE("the firewall blocks %s %s, by %s of chain %s in table %s %s", what, way.text,
-               block.handle ? PHRASE("the rule with handle %" PRIu64, block.handle) : "the policy",
-               block.chain, block.family, block.table),
-        opening_command(&block, packet).text);
+    exam_find(exam, PROBLEM, "firewall",
+              PHRASE("the firewall blocks %s %s, by %s", what, way.text, culprit_of(&block).text),
+              opening_command(&block, packet).text);
     return true;
+}
+
+static size_t list_heard_peers(const struct exam *exam, const struct instance_settings *instance,
+                               struct ip peers[MAX_PEERS])
+{
+    const json_t *running = json_array_get(json_object_get(exam->status, "instances"),
+                                           instance - exam->spec->instances);
+    const json_t *heard = json_object_get(running, "peers");
+    size_t count = 0;
+    for (size_t i = 0; i < MIN(json_array_size(heard), MAX_PEERS); i++)
+        count += ip_parse(&peers[count], status_text(json_array_get(heard, i), "address")) == 0 &&
+                 peers[count].family == instance->family;
+    return count;
 }
 
 /* Rules often admit only the other controllers, so the packets come from those that are known. */
@@ -66,6 +85,8 @@ static size_t list_peers(const struct exam *exam, const struct place *place,
         count += ip_parse(&peers[count], exam->spec->backends[i].host) == 0 &&
                  prefix_contains(&instance->virtual_ips[0], &peers[count]) &&
                  !exam_is_own_address(exam, &peers[count]);
+    if (count == 0)
+        count = list_heard_peers(exam, instance, peers);
     if (count == 0)
         peers[count++] = (struct ip){0};
     return count;
@@ -107,22 +128,6 @@ static void examine_clients(struct exam *exam, const struct place *place, struct
                           packet.translated.port));
 }
 
-static void mention_legacy_rules(struct exam *exam, int family)
-{
-    char *tables;
-    const char *prefix = family == AF_INET ? "ip" : "ip6";
-    if (file_read(&tables, NULL, PHRASE("/proc/net/%s_tables_names", prefix), 4096, NULL) < 0)
-        return;
-    if (strstr(tables, "filter"))
-        exam_find(
-            exam, SKIPPED, "firewall", "iptables-legacy is in use, and its rules are not read",
-            PHRASE("check in `%stables-legacy -S` that protocol 112, UDP port %u and TCP port "
-                   "%u are open",
-                   prefix, exam->spec->failover.peer_port,
-                   spec_local_port(exam->spec, exam->spec->api_port)));
-    free(tables);
-}
-
 void examine_firewall(struct exam *exam, const struct place *place)
 {
     const struct spec *spec = exam->spec;
@@ -138,5 +143,4 @@ void examine_firewall(struct exam *exam, const struct place *place)
     packet.protocol = IPPROTO_UDP;
     packet.source.port = packet.destination.port = spec->failover.peer_port;
     examine_exchange(exam, place, packet, PHRASE("the peer port (UDP %u)", packet.source.port));
-    mention_legacy_rules(exam, packet.family);
 }

@@ -25,6 +25,7 @@ struct claimant {
     struct mac mac;
     struct ip answered_for; /* a VIP */
     struct ip advertised_from;
+    msec_t appeared_at, answered_at;
 };
 
 struct ear {
@@ -38,6 +39,7 @@ enum { ADVERTS, NEIGHBOURS, SOCKETS_PER_FAMILY };
 
 struct survey {
     struct exam *exam;
+    msec_t recent;                                 /* when the last probe but one was sent */
     struct pollfd sockets[2 * SOCKETS_PER_FAMILY]; /* IPv4's, then IPv6's */
     size_t count;
     struct ear ears[];
@@ -67,7 +69,7 @@ static struct claimant *claimant_of(const struct exam *exam, struct ear *ear, co
             return &ear->claimants[i];
     if (ear->claimant_count == MAX_CLAIMANTS)
         return NULL;
-    ear->claimants[ear->claimant_count].mac = *mac;
+    ear->claimants[ear->claimant_count] = (struct claimant){*mac, .appeared_at = clock_now()};
     return &ear->claimants[ear->claimant_count++];
 }
 
@@ -139,8 +141,10 @@ static int receive(struct survey *survey, int family, int kind)
             note_advert(survey->exam, ear, &heard);
         else if (has_vip(place->instance, &sighting.address))
             claimant = claimant_of(survey->exam, ear, &sighting.mac);
-        if (claimant)
+        if (claimant) {
             claimant->answered_for = sighting.address;
+            claimant->answered_at = clock_now();
+        }
     }
     return result;
 }
@@ -165,29 +169,39 @@ static void probe(struct survey *survey, const struct place *place)
         neighbour_probe(fd, &place->link, &place->instance->virtual_ips[i].ip);
 }
 
-/* A host that has answered gets as long to advertise as VRRP itself would give it. */
-static msec_t time_needed(const struct ear *ear)
+/*
+ * A host that has answered gets as long to advertise as VRRP itself would give it. After any
+ * newcomer, the probes go on until one from which it took the VIP has been seen to fall silent.
+ */
+static msec_t end_needed(const struct ear *ear)
 {
-    for (size_t i = 0; i < ear->claimant_count; i++)
-        if (!ip_is_set(&ear->claimants[i].advertised_from))
-            return 3 * ear->place->instance->advert_interval + SHORTEST_WAIT;
-    return SHORTEST_WAIT;
+    msec_t end = 0;
+    for (size_t i = 0; i < ear->claimant_count; i++) {
+        const struct claimant *claimant = &ear->claimants[i];
+        bool awaited = !ip_is_set(&claimant->advertised_from);
+        end = MAX(end, claimant->appeared_at + SHORTEST_WAIT +
+                           (awaited ? 3 * ear->place->instance->advert_interval : 0));
+    }
+    return end;
 }
 
 static void run_survey(struct survey *survey)
 {
-    msec_t start = clock_now();
-    for (msec_t needed = SHORTEST_WAIT; clock_now() - start < MIN(needed, LONGEST_WAIT);) {
-        needed = 0;
+    msec_t start = clock_now(), end = start + SHORTEST_WAIT;
+    for (msec_t last = start; clock_now() < MIN(end, start + LONGEST_WAIT);) {
+        survey->recent = last;
+        last = clock_now();
         for (size_t i = 0; i < survey->count; i++)
             probe(survey, survey->ears[i].place);
         listen_until(survey, clock_now() + PROBE_INTERVAL);
+        end = start + SHORTEST_WAIT;
         for (size_t i = 0; i < survey->count; i++)
-            needed = MAX(needed, time_needed(&survey->ears[i]));
+            end = MAX(end, end_needed(&survey->ears[i]));
     }
 }
 
-static void judge(struct exam *exam, const struct ear *ear)
+/* A host that no longer answers has passed the VIP on. */
+static void judge(struct exam *exam, const struct ear *ear, msec_t recent)
 {
     const struct instance_settings *instance = ear->place->instance;
     const struct ip *vip = &instance->virtual_ips[0].ip;
@@ -196,7 +210,7 @@ static void judge(struct exam *exam, const struct ear *ear)
                                   : NULL;
     for (size_t i = 0; i < ear->claimant_count; i++) {
         const struct claimant *claimant = &ear->claimants[i];
-        if (!ip_is_set(&claimant->answered_for))
+        if (!ip_is_set(&claimant->answered_for) || claimant->answered_at < recent)
             continue;
         if (!ip_is_set(&claimant->advertised_from))
             exam_find(
@@ -238,9 +252,13 @@ static int survey_places(struct survey *survey, const struct place *places, size
         result = open_ear(survey, &places[i]);
     if (result >= 0)
         run_survey(survey);
+    /* This host may have lost or gained a VIP meanwhile. */
+    netlink_distrust(survey->exam->netlink);
+    netlink_update(survey->exam->netlink);
+    survey->exam->network = netlink_network(survey->exam->netlink);
 
     for (size_t i = 0; i < survey->count; i++) {
-        judge(survey->exam, &survey->ears[i]);
+        judge(survey->exam, &survey->ears[i], survey->recent);
         fd_close(&survey->ears[i].membership);
     }
     for (size_t i = 0; i < ARRAY_SIZE(survey->sockets); i++)

@@ -10,6 +10,7 @@ sources += files(
   'servers.c',
   'settings.c',
   'filter/filter.c',
+  'filter/legacy.c',
   'filter/query.c',
   'filter/rule.c',
   'filter/xtables.c',

@@ -10,9 +10,7 @@
 #include <linux/netfilter/nf_tables.h>
 #include <string.h>
 
-enum { PRIORITY_TRACKING = -200, PRIORITY_TRANSLATION = -101, MAX_CHAIN_VISITS = 5000 };
-
-enum fate { MAY_ACCEPT = 1, MAY_DROP = 2, MAY_RETURN = 4 };
+enum { PRIORITY_TRACKING = -200, PRIORITY_TRANSLATION = -101 };
 
 struct walk {
     struct table table;
@@ -143,6 +141,11 @@ static int try_base_chain(struct nftnl_chain *chain, void *context)
 
 int filter_find_block(struct block *block, const struct test_packet *packet)
 {
+    int legacy = legacy_find_block(block, packet);
+    if (legacy > 0)
+        return legacy;
+    *block = (struct block){0};
+
     struct search search = {.packet = packet, .block = block};
     struct nftnl_chain_list *chains = NULL;
     search.result = nft_socket_open(&search.socket, -1);
@@ -153,5 +156,5 @@ int filter_find_block(struct block *block, const struct test_packet *packet)
     if (chains)
         nftnl_chain_list_free(chains);
     nft_socket_close(search.socket);
-    return search.result;
+    return search.result ? search.result : legacy;
 }

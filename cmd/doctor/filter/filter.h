@@ -1,6 +1,6 @@
 /*
- * What the host's nftables rules would do with a packet, worked out by reading them, so that no
- * peer is needed and nothing is sent. That covers nft, firewalld, ufw and iptables-nft.
+ * What the host's rules would do with a packet, worked out by reading them, so that no
+ * peer is needed and nothing is sent. That covers nft, firewalld, ufw and both kinds of iptables.
  *
  * A rule that depends on something unknown is followed both ways, and a packet counts as blocked
  * only if every way drops it. So an exotic rule can hide a block, but never invent one.
@@ -27,6 +27,7 @@ struct block {
     char chain[256];
     uint64_t handle; /* of the rule in `chain`; 0 for the base chain's policy */
     uint16_t port;   /* the destination as that chain sees it */
+    bool legacy;     /* of iptables-legacy: there is no table, chain or handle */
 };
 
 /* 1 if it is blocked, 0 if it may pass, or a negative errno. */

@@ -233,7 +233,11 @@ static enum match run_immediate(struct machine *machine, const struct nftnl_expr
 
 static enum match run_match(struct machine *machine, const struct nftnl_expr *expression)
 {
-    return xtables_judge(expression, machine->view);
+    uint32_t size = 0;
+    const void *info = nftnl_expr_get(expression, NFTNL_EXPR_MT_INFO, &size);
+    return xtables_judge(nftnl_expr_get_str(expression, NFTNL_EXPR_MT_NAME),
+                         nftnl_expr_get_u32(expression, NFTNL_EXPR_MT_REV), info, size,
+                         machine->view);
 }
 
 /* Statements and iptables' targets. Those that are not named leave the packet's fate alone. */

@@ -68,11 +68,9 @@ static enum match judge_conntrack(const struct xt_conntrack_mtinfo2 *info, const
                                                                                 : MATCH_YES;
 }
 
-enum match xtables_judge(const struct nftnl_expr *match, const struct view *view)
+enum match xtables_judge(const char *name, unsigned revision, const void *info, size_t size,
+                         const struct view *view)
 {
-    const char *name = nftnl_expr_get_str(match, NFTNL_EXPR_MT_NAME);
-    uint32_t revision = nftnl_expr_get_u32(match, NFTNL_EXPR_MT_REV), size = 0;
-    const void *info = nftnl_expr_get(match, NFTNL_EXPR_MT_INFO, &size);
     if (strcmp(name, "comment") == 0)
         return MATCH_YES;
     if (strcmp(name, "tcp") == 0 && size >= sizeof(struct xt_tcp))
