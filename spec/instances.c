@@ -80,8 +80,8 @@ static void read_vips(struct spec *spec, struct instance_settings *instance,
             field_error(&field, "%s is a VIP already; list it once", IP_TEXT(&vip.ip));
         } else if (instance->family && instance->family != vip.ip.family) {
             field_error(&field,
-                        "%s is %s, and VRRP carries one family in an instance; give it an "
-                        "instance of its own",
+                        "%s is %s, and VRRP carries one family in an instance (keepalived "
+                        "ignores this address); give it an instance of its own",
                         IP_TEXT(&vip.ip), family_name(vip.ip.family));
         } else {
             instance->family = vip.ip.family;
