@@ -1,0 +1,125 @@
+"""The proxies that are compared, each set up as its own manual advises for speed."""
+
+import resource
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+
+from inttest.harness import Host
+from inttest.harness.host import Word
+
+DESCRIPTORS = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+# Each takes two descriptors, and a port from the range of a single client.
+MOST_CONNECTIONS = min(DESCRIPTORS * 19 // 40, 20000)
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a contender is started to do."""
+
+    host: Host
+    port: int
+    backend: str
+    workers: int = 1
+
+
+class Contender(ABC):
+    name: str
+
+    @abstractmethod
+    def command(self, task: Task) -> list[Word]:
+        """Writes its configuration, and returns what runs it in the foreground."""
+
+
+class Cplb(Contender):
+    def __init__(self, name: str, binary: Path) -> None:
+        self.name = name
+        self.binary = binary
+
+    def command(self, task: Task) -> list[Word]:
+        directory = task.host.directory / f"cplb-{task.port}"
+        # Without capabilities, the limits on pipes hold for it as for any user.
+        return ["setpriv", "--bounding-set=-all", "--inh-caps=-all", self.binary, "proxy",
+                "--listen", f"{task.host.address}:{task.port}", "--backend", task.backend,
+                "--workers", task.workers, "--health", "none", "--run-dir", directory,
+                "--state-dir", directory]
+
+
+class HAProxy(Contender):
+    name = "HAProxy"
+
+    def __init__(self, splicing: str = "splice-auto") -> None:
+        self.splicing = splicing
+
+    def command(self, task: Task) -> list[Word]:
+        return ["haproxy", "-db", "-f", task.host.write(f"haproxy-{task.port}.cfg", f"""
+global
+    nbthread {task.workers}
+    maxconn {MOST_CONNECTIONS + 100}
+    maxpipes 64
+    tune.maxaccept -1
+    tune.pipesize 1048576
+defaults
+    mode tcp
+    option {self.splicing}
+    option tcp-smart-accept
+    option tcp-smart-connect
+    timeout connect 10s
+    timeout client 1h
+    timeout server 1h
+listen api
+    bind {task.host.address}:{task.port}
+    server only {task.backend}
+""")]
+
+
+def nginx_command(host: Host, name: str, workers: int, body: str, modules: str = "") -> list[Word]:
+    return ["nginx", "-e", "stderr", "-c", host.write(f"{name}.conf", f"""
+{modules}
+daemon off;
+master_process {"on" if workers > 1 else "off"};
+user root;
+pid {host.directory}/{name}.pid;
+worker_processes {workers};
+events {{
+    multi_accept on;
+    worker_connections {2 * MOST_CONNECTIONS + 200};
+}}
+{body}
+""")]
+
+
+class Nginx(Contender):
+    name = "nginx"
+
+    def command(self, task: Task) -> list[Word]:
+        return nginx_command(task.host, f"nginx-{task.port}", task.workers, f"""
+stream {{
+    server {{
+        listen {task.host.address}:{task.port} backlog=65535 reuseport;
+        proxy_pass {task.backend};
+        proxy_buffer_size 256k;
+        proxy_timeout 1h;
+    }}
+}}""", "load_module /usr/lib/nginx/modules/ngx_stream_module.so;")
+
+
+class Dnat(Contender):
+    """No process relays, so it has no CPU time of its own. It is the ceiling for rates."""
+
+    name = "DNAT"
+
+    def command(self, task: Task) -> list[Word]:
+        table = f"table ip dnat{task.port}"
+        rules = task.host.write(f"dnat-{task.port}.nft", f"""
+{table} {{
+    chain arriving {{
+        type nat hook prerouting priority dstnat
+        tcp dport {task.port} dnat to {task.backend}
+    }}
+    chain leaving {{
+        type nat hook postrouting priority srcnat
+        ct status dnat masquerade
+    }}
+}}""")
+        return ["nft", "-f", rules]

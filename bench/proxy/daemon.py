@@ -1,0 +1,152 @@
+"""The whole daemon: a herd at the VIP, what it costs when idle, and the channel between peers."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from inttest.harness import API_PORT, VIP, Daemon, Host, Process, Spec, make_spec, wait_until
+
+from . import usage
+from .contenders import MOST_CONNECTIONS
+from .figures import OURS, Figure, Table
+from .load import crowd
+from .stand import Stand
+
+HERD = min(5000, MOST_CONNECTIONS)
+IDLE_SECONDS = 10
+PAIR = "keepalived + HAProxy"
+
+KEEPALIVED = """
+vrrp_instance idle {
+    state BACKUP
+    interface eth0
+    virtual_router_id 52
+    priority 200
+    advert_int 1
+    virtual_ipaddress {
+        192.0.2.101/24
+    }
+}
+"""
+
+HAPROXY = """
+listen api
+    mode tcp
+    bind :6444
+    timeout connect 1s
+    timeout client 1h
+    timeout server 1h
+    option httpchk GET /readyz
+    default-server check check-ssl verify none inter 1s
+"""
+
+
+def _holder(daemons: Sequence[Daemon]) -> Daemon | None:
+    masters = [daemon for daemon in daemons if daemon.state() == "master"]
+    return masters[0] if len(masters) == 1 and masters[0].host.has_address(VIP) else None
+
+
+@contextmanager
+def _cluster(stand: Stand, hosts: Sequence[Host], spec: Spec) -> Iterator[list[Daemon]]:
+    """Daemons on the proxy's core, the holder first."""
+    pinned = ["taskset", "-c", str(stand.proxy_core)]
+    daemons = [stand.lab.daemon(host, spec, prefix=pinned) for host in hosts]
+    wait_until(lambda: _holder(daemons), "a holder")
+    wait_until(lambda: all(sum(peer["channel"] for peer in daemon.status()["instances"][0]["peers"])
+                           == len(hosts) - 1 for daemon in daemons), "the peers to meet")
+    holder = wait_until(lambda: _holder(daemons), "a holder")
+    yield sorted(daemons, key=lambda daemon: daemon is not holder)
+    for daemon in sorted(daemons, key=lambda daemon: daemon is holder):
+        daemon.stop()
+
+
+def _spec_for_load(stand: Stand) -> Spec:
+    return make_spec(backends=[stand.web], health={"type": "tcp"}, workers=1,
+                     vrrp={"advertInterval": "100ms"})
+
+
+def _stampede(stand: Stand, address: str, port: int) -> tuple[float, int]:
+    """Milliseconds until the last client has its answer, and how many got none."""
+    stand.wait_until_quiet()
+    with crowd(stand.client, HERD) as clients:
+        began = time.monotonic()
+        dropped = clients.storm(address, port)
+        return (time.monotonic() - began) * 1000, dropped
+
+
+def herd(stand: Stand, table: Table) -> None:
+    duration = table.less(f"{HERD:,} clients at once, until the last is answered", "ms")
+    cost = table.less("CPU time for them", "ms")
+    dropped = table.plain("clients dropped")
+    for proxy in stand.turns(3):
+        stand.wait_until_quiet()
+        before = proxy.cpu_seconds()
+        milliseconds, failures = _stampede(stand, proxy.address, proxy.port)
+        stand.wait_until_quiet()
+        duration.add(proxy.name, milliseconds)
+        cost.add(proxy.name, (proxy.cpu_seconds() - before) * 1000)
+        dropped.add(proxy.name, failures)
+
+    at_vip = table.plain("at the VIP of a cluster: clients dropped")
+    late = table.plain("at the VIP: late adverts, at 100 ms")
+    moves = table.plain("at the VIP: changes of state")
+    with _cluster(stand, stand.lab.controllers, _spec_for_load(stand)) as daemons:
+        def total(counter: str) -> int:
+            return sum(daemon.status()["instances"][0][counter] for daemon in daemons)
+        for _ in stand.rounds(3):
+            late_before, moves_before = total("lateAdverts"), total("transitions")
+            at_vip.add(OURS, _stampede(stand, VIP, API_PORT)[1])
+            late.add(OURS, total("lateAdverts") - late_before)
+            moves.add(OURS, total("transitions") - moves_before)
+
+
+def _start_pair(host: Host, backends: Sequence[str]) -> list[Process]:
+    servers = "".join(f"    server s{index} {backend}\n" for index, backend in enumerate(backends))
+    return [host.spawn("keepalived", "--dont-fork", "--log-console", "--vrrp", "--use-file",
+                       host.write("keepalived.conf", KEEPALIVED)),
+            host.spawn("haproxy", "-db", "-f", host.write("idle.cfg", HAPROXY + servers))]
+
+
+def idle(stand: Stand, table: Table) -> None:
+    """Both at the same time, each with three backends that it probes over TLS once a second."""
+    cpu = table.plain("CPU of the idle holder", "ms per second")
+    resident = table.plain("resident memory", "MB")
+    own = table.plain("of which its own, not files", "MB")
+    servers = [stand.lab.server(stand.backend, API_PORT + index) for index in range(1, 4)]
+    backends = [server.endpoint for server in servers]
+    pair = _start_pair(stand.lab.worker, backends)
+    with _cluster(stand, stand.lab.controllers, make_spec(quick=False, backends=backends)) as three:
+        wait_until(lambda: stand.lab.worker.has_address("192.0.2.101"), "keepalived to hold")
+        pids = {OURS: [three[0].pid],
+                PAIR: [pid for process in pair for pid in usage.family(process.pid)]}
+        seconds = min(IDLE_SECONDS, 2 * stand.most_rounds)
+        before = {name: usage.cpu_seconds(pids[name]) for name in pids}
+        time.sleep(seconds)
+        for name in pids:
+            cpu.add(name, (usage.cpu_seconds(pids[name]) - before[name]) * 1000 / seconds)
+            resident.add(name, usage.memory(pids[name], "Rss") / 1e6)
+            own.add(name, usage.memory(pids[name], "Anonymous") / 1e6)
+    for process in [*pair, *(server.process for server in servers)]:
+        process.stop()
+
+
+def _connection_cost(stand: Stand, daemons: Sequence[Daemon], figures: Sequence[Figure]) -> None:
+    """The connections last long enough for the peers to hear of both their start and their end."""
+    for _ in stand.rounds(5):
+        before = [usage.cpu_seconds([daemon.pid]) for daemon in daemons]
+        with crowd(stand.client, HERD // 2) as clients:
+            assert clients.storm(VIP, API_PORT, at_once=100) == 0
+            time.sleep(0.1)
+        stand.wait_until_quiet()
+        time.sleep(0.1)
+        for figure, daemon, used in zip(figures, daemons, before):
+            figure.add(OURS, (usage.cpu_seconds([daemon.pid]) - used) * 1e6 / (HERD // 2))
+
+
+def channel(stand: Stand, table: Table) -> None:
+    unit = "µs of CPU"
+    with _cluster(stand, [stand.lab.c1], _spec_for_load(stand)) as daemons:
+        _connection_cost(stand, daemons, [table.plain("a connection, holder alone", unit)])
+    with _cluster(stand, stand.lab.controllers, _spec_for_load(stand)) as daemons:
+        _connection_cost(stand, daemons, [table.plain("a connection, holder with two peers", unit),
+                                          table.plain("the same, on a peer", unit)])

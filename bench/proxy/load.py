@@ -1,0 +1,162 @@
+"""The load: wrk, iperf3, and crowds of plain sockets."""
+
+import re
+import select
+import signal
+import socket
+import struct
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from inttest.harness import NamespaceHost, Process, wait_until
+
+from .stand import ANSWER_SIZE, Running, Stand, listens
+from .usage import catches
+
+MICROSECONDS = {"us": 1, "ms": 1e3, "s": 1e6}
+IPERF_PORT = 5201
+
+
+@dataclass
+class Requests:
+    count: int
+    per_second: float
+    p50: float  # microseconds
+    p99: float
+
+
+def _find(pattern: str, output: str) -> re.Match[str]:
+    match = re.search(pattern, output)
+    assert match, f"wrk printed no /{pattern}/:\n{output}"
+    return match
+
+
+@contextmanager
+def wrk_running(stand: Stand, url: str, connections: int, close: bool = False) -> Iterator[Process]:
+    """Its own durations are whole seconds, so it is interrupted instead, and then reports."""
+    process = stand.client.spawn("wrk", "--threads=1", f"--connections={connections}",
+                                 "--duration=60", "--timeout=20", "--latency",
+                                 *["--header=Connection: close"] * close, url)
+    wait_until(lambda: catches(process.pid, signal.SIGINT), "wrk to start")
+    try:
+        yield process
+    finally:
+        process.signal(signal.SIGINT)
+        process.wait()
+
+
+def wrk(stand: Stand, url: str, connections: int, close: bool = False,
+        seconds: float = 0.4) -> Requests:
+    with wrk_running(stand, url, connections, close) as process:
+        time.sleep(seconds)
+    output = process.log()
+    assert "Socket errors" not in output and "Non-2xx" not in output, f"requests failed:\n{output}"
+
+    def percentile(rank: int) -> float:
+        number, unit = _find(rf"\s{rank}%\s+([\d.]+)(\w+)", output).groups()
+        return float(number) * MICROSECONDS[unit]
+    return Requests(int(_find(r"(\d+) requests in", output)[1]),
+                    float(_find(r"Requests/sec:\s+([\d.]+)", output)[1]),
+                    percentile(50), percentile(99))
+
+
+def iperf(stand: Stand, proxy: Running, streams: int) -> tuple[float, float]:
+    """Gigabits that the backend sent to the client, in all and per second."""
+    server = stand.backend.spawn("iperf3", "--server", "--one-off", "--port", IPERF_PORT)
+    wait_until(lambda: listens(stand.backend, IPERF_PORT), "iperf3")
+    report = stand.client.run("iperf3", "--client", proxy.address, "--port", proxy.port,
+                              "--parallel", streams, "--time", 1,
+                              "--reverse", "--json").json()
+    server.kill()
+    received = report["end"]["sum_received"]
+    return received["bytes"] * 8 / 1e9, received["bits_per_second"] / 1e9
+
+
+def request(path: str = "/") -> bytes:
+    return f"GET {path} HTTP/1.1\r\nHost: bench\r\n\r\n".encode()
+
+
+class Crowd:
+    """Many clients on one host."""
+
+    def __init__(self, host: NamespaceHost, size: int) -> None:
+        with host.namespace.entered():
+            self.sockets = [socket.socket(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+                            for _ in range(size)]
+
+    def close(self) -> None:
+        for client in self.sockets:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            client.close()
+
+    def storm(self, address: str, port: int, at_once: int = 0, path: str = "/") -> int:
+        """Each connects, asks, and reads a kilobyte of the answer. Returns how many failed."""
+        at_once = at_once or len(self.sockets)
+        return sum(_storm(self.sockets[start:start + at_once], (address, port), request(path))
+                   for start in range(0, len(self.sockets), at_once))
+
+
+def _storm(clients: list[socket.socket], target: tuple[str, int], question: bytes) -> int:
+    waiting = {client.fileno(): client for client in clients}
+    received = dict.fromkeys(waiting, 0)
+    deadline = time.monotonic() + 20
+    with select.epoll() as poller:
+        for client in clients:
+            client.connect_ex(target)
+        for client in clients:
+            poller.register(client, select.EPOLLOUT)
+        while waiting and time.monotonic() < deadline:
+            for fd, events in poller.poll(1):
+                try:
+                    if events == select.EPOLLOUT:
+                        waiting[fd].send(question)
+                        poller.modify(fd, select.EPOLLIN)
+                        continue
+                    answer = waiting[fd].recv(2 * ANSWER_SIZE)
+                except OSError:
+                    answer = b""
+                received[fd] += len(answer)
+                if not answer or received[fd] >= ANSWER_SIZE:
+                    poller.unregister(waiting.pop(fd))
+    return sum(size < ANSWER_SIZE for size in received.values())
+
+
+@contextmanager
+def crowd(host: NamespaceHost, size: int) -> Iterator[Crowd]:
+    clients = Crowd(host, size)
+    try:
+        yield clients
+    finally:
+        clients.close()
+
+
+class Downloads:
+    """Clients that take a download as fast as it comes. They copy nothing, to spare their core."""
+
+    def __init__(self, host: NamespaceHost, proxy: Running, count: int) -> None:
+        self.received = 0
+        self._sockets = [host.connect(proxy.address, proxy.port) for _ in range(count)]
+        self._stopping = False
+        self._thread = threading.Thread(target=self._read)
+
+    def _read(self) -> None:
+        room = bytearray(4 << 20)
+        while self._sockets and not self._stopping:
+            for client in select.select(self._sockets, [], [], 0.1)[0]:
+                self.received += client.recv_into(room, 0, socket.MSG_TRUNC)
+
+    def __enter__(self) -> "Downloads":
+        for client in self._sockets:
+            client.sendall(request("/download") * 20)
+        self._thread.start()
+        wait_until(lambda: self.received >= 5_000_000 * len(self._sockets), "the downloads")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping = True
+        self._thread.join()
+        for client in self._sockets:
+            client.close()
