@@ -165,6 +165,7 @@ def test_cleanup_removes_what_a_killed_daemon_left_and_nothing_else(lab):
 def test_backup_removes_a_vip_that_it_finds(lab, vip):
     lone_holder(lab, bare_spec(vip), vip)
     left_by_keepalived = f"address add {cidr(vip)} dev eth0" + " nodad" * (vip == VIP6)
+    lab.c2.run("sleep 1.1")  # one that comes along with the node's first address is the node's
     lab.c2.ip(left_by_keepalived)
     backup = lab.daemon(lab.c2, bare_spec(vip))
     assert not lab.c2.has_address(vip)

@@ -1,5 +1,7 @@
 #include "netlink/dump.h"
 
+#include "netlink/lease.h"
+
 #include <errno.h>
 #include <linux/if.h>
 #include <linux/ip.h>
@@ -72,6 +74,7 @@ bool parse_address(struct nlmsghdr *message, struct link_address *address)
         .flags = number_or(fields[IFA_FLAGS], header->ifa_flags),
         .lifetime = times.ifa_valid,
         .created = times.cstamp,
+        .has_broadcast = fields[IFA_BROADCAST],
     };
     return true;
 }
@@ -157,6 +160,18 @@ static bool parse_address_item(struct nlmsghdr *message, void *item)
     return parse_address(message, item);
 }
 
+static void remember_leases(const struct network *old, struct link_address *fresh, size_t count)
+{
+    for_each_address (lease, old) {
+        if (!address_is_leased(lease))
+            continue;
+        for (size_t i = 0; i < count; i++)
+            fresh[i].was_leased |= fresh[i].ifindex == lease->ifindex &&
+                                   fresh[i].created == lease->created &&
+                                   ip_equal(&fresh[i].prefix.ip, &lease->prefix.ip);
+    }
+}
+
 int dump_addresses(struct nl_sock *socket, struct network *network)
 {
     struct dump dump = {RTM_GETADDR, sizeof(struct ifaddrmsg), sizeof(struct link_address),
@@ -164,6 +179,7 @@ int dump_addresses(struct nl_sock *socket, struct network *network)
     int result = run(socket, &dump);
     if (result < 0)
         return result;
+    remember_leases(network, (struct link_address *)dump.items, dump.count);
     free(network->addresses);
     network->addresses = (struct link_address *)dump.items;
     network->address_count = dump.count;

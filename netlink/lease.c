@@ -3,7 +3,11 @@
 #include <linux/if_addr.h>
 #include <linux/rtnetlink.h>
 
-enum { SHORTEST_LIFETIME = 3, LONGEST_LIFETIME = 30 };
+enum {
+    SHORTEST_LIFETIME = 3,
+    LONGEST_LIFETIME = 30,
+    SHORTEST_ELECTION = 100, /* hundredths of a second; VRRP's default is over three times that */
+};
 
 uint32_t lease_lifetime(const struct instance_settings *instance)
 {
@@ -44,7 +48,8 @@ struct lease lease_plan(const struct network *network, int ifindex, const struct
 
 bool address_is_leased(const struct link_address *address)
 {
-    return !(address->flags & IFA_F_PERMANENT) && address->lifetime <= LONGEST_LIFETIME;
+    return address->was_leased ||
+           (!(address->flags & IFA_F_PERMANENT) && address->lifetime <= LONGEST_LIFETIME);
 }
 
 /* The host's address was replaced while the VIP was there, which promoted the VIP in its place. */
@@ -77,9 +82,14 @@ bool lease_fits(const struct lease *lease, const struct link_address *address,
            !outranks_host(address, network, instances);
 }
 
-/* An autoconfigured IPv6 address often precedes the static one, but keepalived's all skip DAD. */
+/*
+ * A network manager adds an interface's addresses together, while keepalived first holds an
+ * election. An autoconfigured IPv6 address can precede the static one, but keepalived's skip DAD.
+ */
 static bool came_before(const struct link_address *own, const struct link_address *address)
 {
+    if (address->created - own->created < SHORTEST_ELECTION)
+        return false;
     if (address->prefix.ip.family == AF_INET)
         return own < address;
     return own->created <= address->created &&
@@ -91,6 +101,8 @@ bool address_is_configured(const struct link_address *address, const struct netw
 {
     if (address_is_leased(address))
         return false;
+    if (address->has_broadcast) /* network managers give one; keepalived does not unless told to */
+        return true;
     const struct ip *vip = &address->prefix.ip;
     for_each_address (own, network) {
         if (came_before(own, address) && is_neighbour(own, address->ifindex, vip, instances) &&

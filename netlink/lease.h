@@ -29,7 +29,7 @@ bool lease_fits(const struct lease *lease, const struct link_address *address,
                 const struct network *network, const struct instances *instances);
 /*
  * Whether `address`, which equals a VIP, is one that the host was configured with, rather than a
- * leftover of keepalived or cplb. A leftover sits beside an older address of its subnet.
+ * leftover of keepalived or cplb. A leftover came well after another address of its subnet.
  */
 bool address_is_configured(const struct link_address *address, const struct network *network,
                            const struct instances *instances);

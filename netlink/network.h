@@ -20,6 +20,8 @@ struct link_address {
     uint32_t flags;    /* IFA_F_* */
     uint32_t lifetime; /* seconds left; UINT32_MAX is for ever */
     uint32_t created;  /* hundredths of a second since boot */
+    bool has_broadcast;
+    bool was_leased; /* at an earlier reading, whatever has been done to its lifetime since */
 };
 
 struct default_route {

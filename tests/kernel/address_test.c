@@ -231,23 +231,32 @@ END_TEST
 static const struct {
     const char *vip, *added;
     bool own;
+    bool later; /* than the host's first address, by as long as an election takes */
 } FOUND[] = {
     {"192.0.2.11/24", NULL, true},
     {"192.0.2.11/32", NULL, true},
     {"192.0.2.11/24", "192.0.2.12/24 dev eth0", true},
     {"2001:db8::11/64", NULL, true},
     {"192.0.2.200/25", "192.0.2.200/25 dev far", true},
-    {"192.0.2.100/24", "192.0.2.100/24 dev eth0", false},
-    {"192.0.2.100/24", "192.0.2.100/32 dev eth0", false},
+    {"192.0.2.100/24", "192.0.2.100/24 dev eth0", true},
+    {"2001:db8::100/64", "2001:db8::100/64 dev eth0 nodad", true},
+    {"192.0.2.100/24", "192.0.2.100/24 broadcast + dev eth0", true, true},
+    {"192.0.2.100/24", "192.0.2.100/24 dev eth0", false, true},
+    {"192.0.2.100/24", "192.0.2.100/32 dev eth0", false, true},
     {"192.0.2.100/24", "192.0.2.100/25 dev far valid_lft 30 preferred_lft 30", false},
-    {"2001:db8::100/64", "2001:db8::100/64 dev eth0 nodad", false},
+    {"2001:db8::100/64", "2001:db8::100/64 dev eth0 nodad", false, true},
 };
 
 START_TEST(the_hosts_own_address_is_told_from_a_leftover)
 {
     set_vip(0, FOUND[_i].vip);
     if (FOUND[_i].added)
-        sandbox_run("ip address add %s", FOUND[_i].added);
+        sandbox_run("ip address flush eth0 scope global && ip -batch - <<END\n"
+                    "address add 192.0.2.11/24 dev eth0\n"
+                    "address add 2001:db8::11/64 dev eth0 nodad\n%s"
+                    "address add %s\nEND",
+                    FOUND[_i].later ? "END\nsleep 1.1 && ip -batch - <<END\n" : "",
+                    FOUND[_i].added);
     struct site site = look();
     ck_assert_int_eq(site_check_vips(&site, &error), FOUND[_i].own ? -EADDRINUSE : 0);
     ck_assert_uint_eq(release(), !FOUND[_i].own);
@@ -259,6 +268,19 @@ START_TEST(the_hosts_own_address_is_never_given_a_lifetime)
     set_vip(0, "192.0.2.11/24");
     hold();
     sandbox_run("ip -4 address show eth0 | grep -q 'valid_lft forever'");
+}
+END_TEST
+
+START_TEST(a_lease_that_was_made_permanent_is_still_ours)
+{
+    const char *vip = _i ? "2001:db8:1::100/64" : "192.0.2.100/24";
+    set_vip(0, vip);
+    hold();
+    look();
+    sandbox_run("ip address change %s dev eth0 valid_lft forever preferred_lft forever", vip);
+    struct site site = look();
+    ck_assert_int_eq(site_check_vips(&site, &error), 0);
+    ck_assert_uint_eq(release(), 1);
 }
 END_TEST
 
@@ -293,7 +315,7 @@ START_TEST(a_static_address_beside_an_autoconfigured_one_is_the_hosts)
 {
     set_vip(0, "2001:db8::12/64");
     sandbox_run("ip address change 2001:db8::11/64 dev eth0 valid_lft 900 preferred_lft 900 &&"
-                "ip address add 2001:db8::12/64 dev eth0");
+                "sleep 1.1 && ip address add 2001:db8::12/64 dev eth0");
     ck_assert_uint_eq(release(), 0);
 }
 END_TEST
@@ -389,6 +411,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, promoted_vips_step_back_behind_the_hosts_new_address);
     tcase_add_loop_test(tests, the_hosts_own_address_is_told_from_a_leftover, 0, ARRAY_SIZE(FOUND));
     tcase_add_test(tests, the_hosts_own_address_is_never_given_a_lifetime);
+    tcase_add_loop_test(tests, a_lease_that_was_made_permanent_is_still_ours, 0, 2);
     tcase_add_test(tests, lost_events_cost_one_more_read);
     tcase_add_test(tests, only_default_routes_are_heard_of);
     tcase_add_test(tests, a_static_address_beside_an_autoconfigured_one_is_the_hosts);
