@@ -92,6 +92,18 @@ def test_each_preempts_the_other(lab):
     keepalived.process.stop()
 
 
+def test_holder_that_cannot_keep_the_vip_resigns_to_keepalived(lab):
+    daemon = lab.daemon(lab.c2, spec([VIP], 3, False))
+    wait_until(lambda: daemon.state() == "master")
+    keepalived = Keepalived(lab.c1, [VIP], 3, None, 100)
+    wait_until(lambda: keepalived.entered("BACKUP"))
+    lab.c2.spawn("sh", "-c", f"while sleep 0.05; do ip address del {cidr(VIP)} dev eth0; done")
+
+    wait_until(lambda: lab.c1.has_address(VIP) and daemon.state() == "backup")
+    assert "keeps removing" in daemon.status()["instances"][0]["cause"]
+    keepalived.process.stop()
+
+
 def test_a_dead_keepalived_is_replaced_by_one_of_two_backups(lab):
     Keepalived(lab.c1, [VIP], 3, None, 200)
     wait_until(lambda: lab.c1.has_address(VIP))

@@ -111,6 +111,12 @@ void vrrp_announce(struct vrrp_instance *instance)
     instance_wake(instance);
 }
 
+void vrrp_offer(struct vrrp_instance *instance)
+{
+    if (vrrp_is_master(instance))
+        member_offer(&instance->member, clock_now());
+}
+
 void vrrp_note_client(struct vrrp_instance *instance)
 {
     member_note_client(&instance->member, clock_now());

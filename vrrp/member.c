@@ -205,6 +205,13 @@ void member_announce(struct member *member, msec_t now)
     announcer_start(member, false, now);
 }
 
+/* The skew, which is all that a backup now waits, is less than the interval. */
+void member_offer(struct member *member, msec_t now)
+{
+    member->offered_until = member->machine.deadline = now + member->machine.interval;
+    member->actions->send_advert(member, PRIORITY_RESIGN);
+}
+
 /*
  * Notices that this node itself was not running: starved, stopped, or on a paused machine. In the
  * last case nothing was queued for it, so a backup gives the master time for one more advert.
@@ -249,7 +256,10 @@ void member_on_advert(struct member *member, const struct ip *source, uint8_t pr
     peer_note_advert(peer, priority, interval, now);
     roster_note_alive(member, peer, now);
 
-    if (priority != PRIORITY_RESIGN && is_master(member)) {
+    if (priority != PRIORITY_RESIGN && is_master(member) && now < member->offered_until) {
+        member_yield(member, VRRP_RIVAL, source, now, "resigned to %s, since %s", IP_TEXT(source),
+                     member->inability);
+    } else if (priority != PRIORITY_RESIGN && is_master(member)) {
         contest_on_rival(member, peer, now);
     } else if (priority != PRIORITY_RESIGN) {
         succession_on_master(member, peer, priority, interval, now);

@@ -92,7 +92,7 @@ struct member {
     struct tenure tenure;
     bool can_serve, retired, outvoted;
     char inability[CAUSE_SIZE];
-    msec_t client_at;
+    msec_t client_at, offered_until;
 
     struct peer peers[MEMBER_MAX_PEERS];
     size_t peer_count;
@@ -124,6 +124,8 @@ void member_stop(struct member *member, enum vrrp_reason reason, const char *cau
 void member_set_ability(struct member *member, bool can_serve, const char *cause, msec_t now);
 void member_note_client(struct member *member, msec_t now);
 void member_announce(struct member *member, msec_t now);
+/* A master sends priority 0, and yields to whoever advertises within the next interval. */
+void member_offer(struct member *member, msec_t now);
 /* Advertises, and asks the peers not to presume this node dead for a while. */
 void member_ask_patience(struct member *member, msec_t now);
 

@@ -132,6 +132,9 @@ int vrrp_set_link(struct vrrp_instance *instance, const struct vrrp_link *link);
 void vrrp_set_fault(struct vrrp_instance *instance, const char *cause);
 /* Tells the neighbours again, at a pace that switches accept. Does nothing on a backup. */
 void vrrp_announce(struct vrrp_instance *instance);
+/* For a master that is failing at its job. Resigns in favour of any backup, though none may be
+ * known, yet keeps the VIPs until one claims them, and for good if none does. */
+void vrrp_offer(struct vrrp_instance *instance);
 /* Whether clients sent to this node would be served, and if not, why. At first they would. */
 void vrrp_set_ability(struct vrrp *vrrp, bool can_serve, const char *cause);
 /* Safe in an event. A client on another host has just connected to one of the VIPs. When a split

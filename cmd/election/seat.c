@@ -13,6 +13,7 @@ enum {
     LOSSES_TOLERATED = 8,
     LOSS_GAP = SECONDS(1), /* losses further apart are not in succession */
     CONTEST_TIME = SECONDS(30),
+    OFFER_SPACING = SECONDS(5),
     WARNING_TIME = SECONDS(10),
 };
 
@@ -157,6 +158,17 @@ static int report_link(struct seat *seat, const char *obstacle, msec_t now)
     return 0;
 }
 
+/* A cplb peer gets a handover. A keepalived backup is silent, so only a resignation finds it. */
+static void offer_if_contested(struct seat *seat, msec_t now)
+{
+    struct seat_state *state = &seat->state;
+    if (state->losses <= LOSSES_TOLERATED || now - state->lost_at > LOSS_GAP ||
+        state->peer_count > 0 || now < state->offer_at)
+        return;
+    state->offer_at = now + OFFER_SPACING;
+    vrrp_offer(seat->instance);
+}
+
 int seat_reconcile(struct seat *seat, const char *obstacle, msec_t now)
 {
     /* The link comes first: after an upgrade, it is what makes a saved master master again. */
@@ -166,6 +178,7 @@ int seat_reconcile(struct seat *seat, const char *obstacle, msec_t now)
         seat->state.unheralded = false;
         vrrp_announce(seat->instance);
     }
+    offer_if_contested(seat, now);
     warn_of_single_addresses(seat);
     seat->reconciled = true;
     return seat->state.unsettled ? -EAGAIN : MIN(linked, placed);

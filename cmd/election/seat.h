@@ -35,7 +35,7 @@ struct seat {
         struct error bench_cause;
 
         unsigned losses; /* to another program, in quick succession */
-        msec_t lost_at, contested_until;
+        msec_t lost_at, contested_until, offer_at;
 
         msec_t linger_until;
         bool loop_back;
