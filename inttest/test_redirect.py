@@ -94,6 +94,18 @@ def test_proxy_port_is_closed_to_other_hosts_unless_exposed(lab):
         stream.exchange()
 
 
+def test_ruleset_that_was_saved_beside_cplb_loads_at_boot_and_is_replaced(lab):
+    daemon = lone_holder(lab, make_spec(exposeProxyPort=True), env={"CPLB_SHARED_TABLES": "1"})
+    saved = lab.c1.ruleset()
+    daemon.stop()
+    lab.c1.run("nft -f -", stdin=saved)
+
+    daemon = lab.daemon(lab.c1, make_spec())
+    wait_until(lambda: ask_name(lab.client, timeout=1))
+    assert refuses(lab.client, lab.c1.address, PROXY_PORT)
+    daemon.stop()
+
+
 def test_disabled_balancer_means_no_table(lab):
     lab.server(lab.c1)
     lab.daemon(lab.c1, make_spec(keepalived={"disableLoadBalancer": True}))

@@ -226,7 +226,7 @@ void batch_add_set(struct batch *batch, const struct set_layout *layout)
         nftnl_set_set_u32(set, NFTNL_SET_DATA_TYPE, layout->value_type);
         nftnl_set_set_u32(set, NFTNL_SET_DATA_LEN, layout->value_size);
     }
-    uint32_t order = layout->key_type == TYPE_IFINDEX ? BYTE_ORDER_HOST : BYTE_ORDER_NETWORK;
+    uint32_t order = layout->key_type == TYPE_IFNAME ? BYTE_ORDER_HOST : BYTE_ORDER_NETWORK;
     note_result(batch, note_byte_order(set, order));
 
     struct nlmsghdr *message = batch_begin_message(batch, NFT_MSG_NEWSET, NLM_F_CREATE);

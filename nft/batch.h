@@ -26,7 +26,7 @@ struct batch {
 };
 
 /* nft(8)'s data types, which the kernel only stores, so that a listing is readable. */
-enum data_type { TYPE_IPV4 = 7, TYPE_IPV6 = 8, TYPE_PORT = 13, TYPE_IFINDEX = 20 };
+enum data_type { TYPE_IPV4 = 7, TYPE_IPV6 = 8, TYPE_PORT = 13, TYPE_IFNAME = 41 };
 #define TYPE_JOIN(first, second) ((first) << 6 | (second))
 
 struct set_layout {

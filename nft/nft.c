@@ -354,8 +354,9 @@ static bool vips_equal(const struct plan *plan, const struct nft_vip *vips, size
     for (size_t i = 0; i < count && count == plan->vip_count; i++) {
         const struct nft_vip *a = &plan->vips[i], *b = &vips[i];
         if (!ip_equal(&a->address, &b->address) || !ip_equal(&a->target, &b->target) ||
-            !ip_equal(&a->predecessor, &b->predecessor) || a->ifindex != b->ifindex ||
-            a->linger_until != b->linger_until || a->loop_back != b->loop_back)
+            !ip_equal(&a->predecessor, &b->predecessor) ||
+            strcmp(a->interface, b->interface) != 0 || a->linger_until != b->linger_until ||
+            a->loop_back != b->loop_back)
             return false;
     }
     return count == plan->vip_count;

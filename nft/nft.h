@@ -27,8 +27,8 @@ struct nft_settings {
 
 struct nft_vip {
     struct ip address;
-    struct ip target; /* the local address that its connections are sent to */
-    int ifindex;      /* 0 while it has no interface */
+    struct ip target;            /* the local address that its connections are sent to */
+    char interface[IF_NAMESIZE]; /* empty while it has none */
     /* Until then, clients that still send to this node are served though the VIP has left. */
     msec_t linger_until;
     /* If set, packets of unknown connections go to this neighbour instead of being reset. */

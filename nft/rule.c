@@ -184,7 +184,7 @@ void match_port(struct rule *rule, enum side side, const char *set)
 
 void match_arrival(struct rule *rule, const char *set)
 {
-    load_meta(rule, NFT_META_IIF, NFT_REG_1);
+    load_meta(rule, NFT_META_IIFNAME, NFT_REG_1);
     look_up(rule, set);
 }
 

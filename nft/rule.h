@@ -18,7 +18,7 @@ void rule_end(struct rule *rule);
 
 void match_address(struct rule *rule, enum side side, const char *set); /* ip daddr @set */
 void match_port(struct rule *rule, enum side side, const char *set);    /* tcp dport @set */
-void match_arrival(struct rule *rule, const char *set);                 /* iif @set */
+void match_arrival(struct rule *rule, const char *set);                 /* iifname @set */
 void match_loopback_arrival(struct rule *rule);                         /* iif "lo" */
 void match_outward(struct rule *rule);                                  /* oif != "lo" */
 void match_local(struct rule *rule, bool local);                        /* fib daddr type local */

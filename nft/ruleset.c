@@ -1,5 +1,6 @@
 #include "nft/ruleset.h"
 
+#include "base/text.h"
 #include "nft/rule.h"
 
 #include <linux/netfilter.h>
@@ -50,20 +51,22 @@ static void add_port(struct batch *batch, const char *set, uint16_t key, const u
 
 static void add_common_sets(struct batch *batch, const struct nft_settings *settings)
 {
-    batch_add_set(batch, &(struct set_layout){INTERFACES, TYPE_IFINDEX, sizeof(uint32_t)});
+    batch_add_set(batch, &(struct set_layout){INTERFACES, TYPE_IFNAME, IF_NAMESIZE});
     batch_add_set(batch, &(struct set_layout){PORTS, TYPE_PORT, sizeof(uint16_t)});
     for (size_t i = 0; i < settings->port_count; i++)
         add_port(batch, PORTS, settings->ports[i].vip, NULL);
 }
 
+/* By name: a saved ruleset with the index of a bond or VLAN would not load as the host boots. */
 static void fill_interfaces(struct batch *batch, const struct plan *plan)
 {
     batch_empty_set(batch, INTERFACES);
     for (size_t i = 0; i < plan->vip_count; i++) {
-        uint32_t ifindex = plan->vips[i].ifindex;
-        if (ifindex)
+        char name[IF_NAMESIZE] = {0};
+        text_copy(name, sizeof(name), plan->vips[i].interface);
+        if (name[0])
             batch_add_element(batch, INTERFACES,
-                              &(struct element){.key = &ifindex, .key_size = sizeof(ifindex)});
+                              &(struct element){.key = name, .key_size = sizeof(name)});
     }
 }
 

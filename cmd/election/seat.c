@@ -2,6 +2,7 @@
 
 #include "base/journal.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "cmd/election/vips.h"
 
 #include <errno.h>
@@ -196,11 +197,12 @@ void seat_describe_rules(const struct seat *seat, struct nft_vip *vips)
         vips[i] = (struct nft_vip){
             .address = vip->ip,
             .target = ip_is_set(&own) && !ip_is_link_local(&own) ? own : vip->ip,
-            .ifindex = site.ifindex,
             .linger_until = state->linger_until,
             .predecessor = state->predecessor,
             .loop_back = state->loop_back && !secondary,
         };
+        if (state->has_link)
+            text_copy(vips[i].interface, sizeof(vips[i].interface), state->link.name);
     }
 }
 

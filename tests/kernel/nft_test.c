@@ -61,7 +61,7 @@ static void boot(struct host *host, int lan)
                 "echo 1 > /proc/sys/net/ipv4/conf/all/rp_filter && ip link set eth0 up &&"
                 "ip address add 192.0.2.%d/24 dev eth0 && ip address add 2001:db8::%d/64 dev eth0",
                 n, n, lan, n, n);
-    host->vip = (struct nft_vip){address_of(100), address_of(n), (int)if_nametoindex("eth0")};
+    host->vip = (struct nft_vip){address_of(100), address_of(n), "eth0"};
     sandbox_switch(lan);
     sandbox_run("ip link set port%d master br0 up", n);
     sandbox_await("! bridge link | grep -qv forwarding");
@@ -323,7 +323,7 @@ START_TEST(nft_reads_its_own_listing_back)
     ck_assert_ptr_nonnull(strstr(listing, "\"eth0\""));
     ck_assert_ptr_null(strstr(listing, "invalid type"));
     ck_assert_ptr_null(strstr(listing, "@th"));
-    sandbox_run("nft list ruleset | unshare -n sh -c 'ip link add eth0 type veth && nft -f -'");
+    sandbox_run("nft list ruleset | unshare -n nft -f -");
 }
 END_TEST
 
