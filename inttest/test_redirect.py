@@ -73,6 +73,18 @@ def test_every_kind_of_client_is_balanced_also_after_a_handover(lab, vip):
         stream.exchange()
 
 
+@both_families
+def test_connection_that_a_handover_left_behind_learns_of_a_narrow_path(lab, vip):
+    far = add_pod(lab, lab.worker, 61)
+    address = far.address6 if vip == VIP6 else far.address
+    lab.worker.ip(f"route replace {address} dev cali0 mtu lock 1280")
+    cluster = lab.cluster(make_spec(vip), hosts=[lab.c1, lab.c2])
+    holder = cluster.settle()
+    with wait_until(lambda: Stream(far, vip)) as stream:
+        cluster.daemons[holder].cli("handover")
+        stream.exchange(8192)
+
+
 def test_holders_own_connection_from_a_single_address_is_reset_by_a_handover(lab):
     cluster = lab.cluster(make_spec(f"{VIP}/32"), hosts=[lab.c1, lab.c2])
     holder = cluster.settle()

@@ -355,8 +355,8 @@ static bool vips_equal(const struct plan *plan, const struct nft_vip *vips, size
         const struct nft_vip *a = &plan->vips[i], *b = &vips[i];
         if (!ip_equal(&a->address, &b->address) || !ip_equal(&a->target, &b->target) ||
             !ip_equal(&a->predecessor, &b->predecessor) ||
-            strcmp(a->interface, b->interface) != 0 || a->linger_until != b->linger_until ||
-            a->loop_back != b->loop_back)
+            strcmp(a->interface, b->interface) != 0 || !ip_equal(&a->carrier, &b->carrier) ||
+            a->linger_until != b->linger_until || a->loop_back != b->loop_back)
             return false;
     }
     return count == plan->vip_count;

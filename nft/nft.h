@@ -33,6 +33,8 @@ struct nft_vip {
     msec_t linger_until;
     /* If set, packets of unknown connections go to this neighbour instead of being reset. */
     struct ip predecessor;
+    /* If set, this neighbour is told when a packet of an unknown connection was too big. */
+    struct ip carrier;
     /* Connections that this host made from the VIP to the VIP are kept on this host. */
     bool loop_back;
 };

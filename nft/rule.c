@@ -14,11 +14,13 @@
 #include <linux/netfilter/nf_nat.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/rtnetlink.h>
+#include <netinet/icmp6.h>
 #include <netinet/ip6.h>
 #include <netinet/tcp.h>
 #include <string.h>
 
 enum { TCP_FLAGS_OFFSET = 13, PORT_SIZE = 2 };
+enum { ICMP_DEST_UNREACH = 3 }; /* the headers that have it clash with ours */
 
 static uint32_t address_size(int family)
 {
@@ -141,7 +143,8 @@ static bool set_comment(struct nftnl_rule *expressions, const char *comment)
     return set;
 }
 
-struct rule rule_begin(struct batch *batch, const char *chain, int family, const char *comment)
+static struct rule begin(struct batch *batch, const char *chain, int family, uint8_t protocol,
+                         const char *comment)
 {
     struct rule rule = {.batch = batch, .expressions = nftnl_rule_alloc(), .family = family};
     if (!rule.expressions || nftnl_rule_set_str(rule.expressions, NFTNL_RULE_TABLE, TABLE_NAME) ||
@@ -154,7 +157,22 @@ struct rule rule_begin(struct batch *batch, const char *chain, int family, const
         compare_byte(&rule, NFT_CMP_EQ, protocol_family(family));
     }
     load_meta(&rule, NFT_META_L4PROTO, NFT_REG_1);
-    compare_byte(&rule, NFT_CMP_EQ, IPPROTO_TCP);
+    compare_byte(&rule, NFT_CMP_EQ, protocol);
+    return rule;
+}
+
+struct rule rule_begin(struct batch *batch, const char *chain, int family, const char *comment)
+{
+    return begin(batch, chain, family, IPPROTO_TCP, comment);
+}
+
+struct rule rule_begin_too_big(struct batch *batch, const char *chain, int family,
+                               const char *comment)
+{
+    bool ipv4 = family == AF_INET;
+    struct rule rule = begin(batch, chain, family, ipv4 ? IPPROTO_ICMP : IPPROTO_ICMPV6, comment);
+    load_header(&rule, NFT_PAYLOAD_TRANSPORT_HEADER, 0, 1, NFT_REG_1);
+    compare_byte(&rule, NFT_CMP_EQ, ipv4 ? ICMP_DEST_UNREACH : ICMP6_PACKET_TOO_BIG);
     return rule;
 }
 

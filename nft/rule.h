@@ -12,8 +12,11 @@ struct rule {
 enum side { SOURCE, DESTINATION };
 enum { LOOPBACK_IFINDEX = 1 };
 
-/* Every rule is for TCP alone. The comment is for whoever lists the ruleset. */
+/* A rule for TCP alone. The comment is for whoever lists the ruleset. */
 struct rule rule_begin(struct batch *batch, const char *chain, int family, const char *comment);
+/* A rule for the type of ICMP error by which a router reports a path's MTU. */
+struct rule rule_begin_too_big(struct batch *batch, const char *chain, int family,
+                               const char *comment);
 void rule_end(struct rule *rule);
 
 void match_address(struct rule *rule, enum side side, const char *set); /* ip daddr @set */

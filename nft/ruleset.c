@@ -17,7 +17,7 @@ enum {
 
 static const char PORTS[] = "ports", LOCAL_PORTS[] = "local_ports", TARGET_PORTS[] = "target_ports",
                   INTERFACES[] = "interfaces", FLOWS[] = "flows", PREDECESSORS[] = "predecessors",
-                  LOADING[] = "loading", LOOPED[] = "looped";
+                  CARRIERS[] = "carriers", LOADING[] = "loading", LOOPED[] = "looped";
 
 /* The redirect has these sets once for each family. */
 static const struct family_sets {
@@ -117,6 +117,14 @@ static void add_stray_rules(struct batch *batch, const struct family_sets *sets)
     rule = begin_stray(batch, "strays", sets->family, "never route it back to the holder");
     match_address(&rule, DESTINATION, sets->vips);
     match_untracked_stream(&rule);
+    match_local(&rule, false);
+    do_drop(&rule);
+    rule_end(&rule);
+
+    rule = rule_begin_too_big(batch, "strays", sets->family, "nor an error about it");
+    match_arrival(&rule, INTERFACES);
+    match_address(&rule, DESTINATION, sets->vips);
+    match_unknown_stream(&rule);
     match_local(&rule, false);
     do_drop(&rule);
     rule_end(&rule);
@@ -263,6 +271,18 @@ static void add_forward_rules(struct batch *batch, int family)
     rule_end(&rule);
 }
 
+/* The peer answers from the VIP, so a router's complaint about that answer comes here. */
+static void add_path_mtu_rule(struct batch *batch, int family)
+{
+    struct rule rule = rule_begin_too_big(batch, "forwards", family, "the peer's path MTU");
+    match_arrival(&rule, INTERFACES);
+    match_unknown_stream(&rule);
+    match_hops_left(&rule);
+    match_local(&rule, true);
+    do_copy_by_address(&rule, CARRIERS);
+    rule_end(&rule);
+}
+
 /*
  * Linux gives a connection to a local address that address as its source, unless it is an IPv4
  * secondary. Once the VIP has left, answers to such a client would follow it to the new holder.
@@ -285,14 +305,14 @@ void ruleset_add_handover(struct batch *batch, const struct plan *plan, int fami
 {
     add_common_sets(batch, &plan->settings);
     const struct set_layout layouts[] = {
-        flow_map_layout(FLOWS, family),
-        address_map_layout(PREDECESSORS, family),
-        address_set_layout(LOADING, family),
+        flow_map_layout(FLOWS, family),       address_map_layout(PREDECESSORS, family),
+        address_map_layout(CARRIERS, family), address_set_layout(LOADING, family),
         address_set_layout(LOOPED, family),
     };
     for (size_t i = 0; i < ARRAY_SIZE(layouts); i++)
         batch_add_set(batch, &layouts[i]);
     add_forward_rules(batch, family);
+    add_path_mtu_rule(batch, family);
     add_loop_back_rule(batch, family);
 }
 
@@ -300,6 +320,7 @@ void ruleset_fill_handover(struct batch *batch, const struct plan *plan, int fam
 {
     fill_interfaces(batch, plan);
     batch_empty_set(batch, PREDECESSORS);
+    batch_empty_set(batch, CARRIERS);
     batch_empty_set(batch, LOADING);
     batch_empty_set(batch, LOOPED);
     for (size_t i = 0; i < plan->vip_count; i++) {
@@ -308,6 +329,8 @@ void ruleset_fill_handover(struct batch *batch, const struct plan *plan, int fam
             continue;
         if (ip_is_set(&vip->predecessor))
             add_address(batch, PREDECESSORS, &vip->address, &vip->predecessor, 0);
+        if (ip_is_set(&vip->carrier))
+            add_address(batch, CARRIERS, &vip->address, &vip->carrier, 0);
         if (loading)
             add_address(batch, LOADING, &vip->address, NULL, 0);
         if (vip->loop_back)

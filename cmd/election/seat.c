@@ -199,6 +199,7 @@ void seat_describe_rules(const struct seat *seat, struct nft_vip *vips)
             .target = ip_is_set(&own) && !ip_is_link_local(&own) ? own : vip->ip,
             .linger_until = state->linger_until,
             .predecessor = state->predecessor,
+            .carrier = ip_is_set(&state->predecessor) ? state->predecessor : state->carrier,
             .loop_back = state->loop_back && !secondary,
         };
         if (state->has_link)

@@ -40,6 +40,7 @@ struct seat {
         msec_t linger_until;
         bool loop_back;
         struct ip predecessor;
+        struct ip carrier; /* the peer that a connection was last forwarded to */
 
         struct ip peers[MAX_PEERS]; /* heard on the channel */
         size_t peer_count;

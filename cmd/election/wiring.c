@@ -142,10 +142,13 @@ static void on_send(void *context, uint8_t vrid, const struct ip *peer, const vo
         vrrp_send(seat->instance, peer, payload, size);
 }
 
-static void on_forward(void *context, UNUSED uint8_t vrid, const struct flow *flow,
-                       const struct ip *via)
+static void on_forward(void *context, uint8_t vrid, const struct flow *flow, const struct ip *via)
 {
-    int result = nft_forward(((struct parts *)context)->nft, flow, via);
+    struct parts *parts = context;
+    struct seat *seat = host_seat(parts->host, vrid);
+    if (seat && via && via->family == seat->settings->family)
+        seat->state.carrier = *via; /* the seat's next pass puts it into the rules */
+    int result = nft_forward(parts->nft, flow, via);
     if (result < 0)
         log_warning("cannot forward the connection from %s to the node that serves it: %s",
                     ENDPOINT_TEXT(&flow->client), strerror(-result));

@@ -316,7 +316,7 @@ START_TEST(nft_reads_its_own_listing_back)
     build_lan(_i);
     struct flow flow = numbered_flow(0);
     ck_assert_int_eq(nft_forward(a.nft, &flow, &b.vip.target), 0);
-    a.vip.predecessor = b.vip.target;
+    a.vip.predecessor = a.vip.carrier = b.vip.target;
     a.vip.loop_back = true;
     settle(&a);
     const char *listing = sandbox_run("nft list ruleset 2>&1");
