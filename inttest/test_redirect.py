@@ -118,6 +118,17 @@ def test_ruleset_that_was_saved_beside_cplb_loads_at_boot_and_is_replaced(lab):
     daemon.stop()
 
 
+def test_redirect_that_cannot_be_written_means_fault_until_it_can(lab):
+    daemon = lone_holder(lab, make_spec(), env={"CPLB_SHARED_TABLES": "1"})
+    seize = "delete table inet cplb; add table inet cplb { flags owner; }"
+    owner = lab.c1.spawn("bash", "-c", f"exec nft -i < <(echo '{seize}'; exec sleep 60)")
+    wait_until(lambda: daemon.state() == "fault" and not lab.c1.has_address(VIP))
+    assert "nftables table cplb" in daemon.status()["instances"][0]["cause"]
+
+    owner.kill()
+    wait_until(lambda: ask_name(lab.client, timeout=1))
+
+
 def test_disabled_balancer_means_no_table(lab):
     lab.server(lab.c1)
     lab.daemon(lab.c1, make_spec(keepalived={"disableLoadBalancer": True}))

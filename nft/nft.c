@@ -35,6 +35,7 @@ struct nft {
     struct table tables[TABLE_COUNT];
     uint64_t asked, tried; /* requests, and how many of them a finished pass has seen */
     bool keeping;
+    bool overdue; /* a wait for the pass under way has timed out */
 
     struct loop_thread *thread;
     struct bell *bell;
@@ -166,6 +167,7 @@ static void run_pass(void *context)
         delay = MIN(delay, wait);
     }
     nft->tried = asked;
+    nft->overdue = false;
     pthread_mutex_unlock(&nft->lock);
     pthread_cond_broadcast(&nft->progress);
 
@@ -417,10 +419,11 @@ bool nft_wait(struct nft *nft, msec_t limit)
 
     pthread_mutex_lock(&nft->lock);
     uint64_t asked = nft->asked;
-    while (nft->keeping && nft->tried < asked &&
+    while (nft->keeping && !nft->overdue && nft->tried < asked &&
            pthread_cond_clockwait(&nft->progress, &nft->lock, CLOCK_MONOTONIC, &deadline) == 0)
         continue;
     bool tried = nft->tried >= asked;
+    nft->overdue = nft->keeping && !tried;
     pthread_mutex_unlock(&nft->lock);
     return tried;
 }

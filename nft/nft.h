@@ -63,7 +63,8 @@ int nft_forward(struct nft *nft, const struct flow *flow, const struct ip *via);
 int nft_check(struct nft *nft, struct error *error);
 /*
  * Waits up to `limit` until all that was asked for has been tried, and says whether it has. Of a
- * long list of forwards it awaits the first part: while the rest loads, nothing is reset.
+ * long list of forwards it awaits the first part: while the rest loads, nothing is reset. A
+ * transaction that is stuck is waited for only once, however many VIPs move meanwhile.
  */
 bool nft_wait(struct nft *nft, msec_t limit);
 

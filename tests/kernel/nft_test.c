@@ -1,4 +1,5 @@
 /* The rules against the real kernel: two nodes and a client on a bridge, and real connections. */
+#include "base/journal.h"
 #include "base/random.h"
 #include "nft/nft.h"
 #include "tests/kernel/sandbox.h"
@@ -26,11 +27,16 @@ static struct host {
 } a = {11}, b = {12}, client = {50};
 
 static bool ipv6;
-static atomic_bool old_kernel, sends_fail;
+static atomic_bool old_kernel, sends_fail, sends_hang, dup_missing;
 
-/* Replaces libmnl's. An old kernel is played by asking this one for a flag that it lacks too. */
+/* Replaces libmnl's. A lesser kernel is played by asking this one for what it lacks too. */
 ssize_t mnl_socket_sendto(const struct mnl_socket *socket, const void *batch, size_t size)
 {
+    while (sends_hang)
+        usleep(1000);
+    char *dup = dup_missing ? memmem(batch, size, "dup", sizeof("dup")) : NULL;
+    if (dup)
+        *dup = 'x';
     int left = (int)size;
     for (const struct nlmsghdr *message = batch; old_kernel && mnl_nlmsg_ok(message, left);
          message = mnl_nlmsg_next(message, &left)) {
@@ -427,6 +433,49 @@ START_TEST(failed_transactions_are_reported_and_retried_with_the_newest_state)
 }
 END_TEST
 
+START_TEST(a_stuck_transaction_is_waited_for_once)
+{
+    build_lan(false);
+    sends_hang = true;
+    a.vip.loop_back = true;
+    ck_assert_int_eq(nft_set_vips(a.nft, &a.vip, 1), 0);
+    ck_assert(!nft_wait(a.nft, 10));
+    msec_t start = clock_now();
+    ck_assert(!nft_wait(a.nft, PATIENCE));
+    ck_assert_int_lt(clock_now() - start, PATIENCE);
+    sends_hang = false;
+}
+END_TEST
+
+static void await_warnings(size_t count)
+{
+    for (msec_t deadline = clock_now() + PATIENCE;; usleep(20000)) {
+        json_t *warnings = journal_describe_warnings();
+        size_t found = json_array_size(warnings);
+        ck_assert(!found || strstr(json_string_value(json_array_get(warnings, 0)), "nft_dup_ipv4"));
+        json_decref(warnings);
+        if (found == count)
+            return;
+        ck_assert_int_lt(clock_now(), deadline);
+    }
+}
+
+START_TEST(without_dup_there_is_a_warning_and_the_redirect_stays)
+{
+    dup_missing = true;
+    build_lan(false);
+    struct flow flow = numbered_flow(0);
+    ck_assert_int_eq(nft_forward(a.nft, &flow, &b.vip.target), 0);
+    await_warnings(1);
+    ck_assert_int_eq(nft_check(a.nft, NULL), 0);
+    struct connection open = open_to_vip(&client, API_PORT, &a);
+    ck_assert(works(&open));
+
+    ck_assert_int_eq(nft_forward(a.nft, &flow, NULL), 0);
+    await_warnings(0);
+}
+END_TEST
+
 START_TEST(an_upgrade_takes_over_the_owned_tables)
 {
     build_lan(false);
@@ -466,5 +515,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_shared_table_is_put_right);
     tcase_add_loop_test(tests, a_shared_table_stops_redirecting_with_the_address, 0, 2);
     tcase_add_test(tests, failed_transactions_are_reported_and_retried_with_the_newest_state);
+    tcase_add_test(tests, a_stuck_transaction_is_waited_for_once);
+    tcase_add_test(tests, without_dup_there_is_a_warning_and_the_redirect_stays);
     tcase_add_test(tests, an_upgrade_takes_over_the_owned_tables);
 }
