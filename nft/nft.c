@@ -44,7 +44,7 @@ struct nft {
     struct watch *watch;
     struct timer *timer;
     struct rng rng;
-    bool owned;
+    bool owned, modules_loaded;
     msec_t next_repair;
 };
 
@@ -197,6 +197,7 @@ static int adopt_socket(struct nft *nft, const json_t *saved)
 {
     if (!saved)
         return 0;
+    nft->modules_loaded = true; /* peers are waiting for this node to be back */
     int fd = handoff_take(saved);
     return fd < 0 ? fd : nft_socket_open(&nft->socket, fd);
 }
@@ -304,6 +305,11 @@ static void configure_on_thread(void *context)
         call->result = reconcile_table(nft, &nft->tables[REDIRECT]);
     if (call->result < 0)
         swap_settings(nft, &old);
+    /* Loading them takes longer than a handover waits for its rules. */
+    if (call->result >= 0 && call->settings->port_count > 0 && !nft->modules_loaded) {
+        tables_load_modules(nft->socket);
+        nft->modules_loaded = true;
+    }
     run_pass(nft);
 }
 

@@ -62,6 +62,18 @@ void table_build(struct table *table, const struct plan *plan, bool owned, struc
     table->stale = false;
 }
 
+void tables_load_modules(struct mnl_socket *socket)
+{
+    for (int i = HANDOVER_IPV4; i <= HANDOVER_IPV6; i++) {
+        struct batch batch;
+        batch_begin(&batch, TABLE_FAMILIES[i]);
+        batch_discard_table(&batch);
+        batch_add_table(&batch, false);
+        ruleset_add_handover(&batch, &(struct plan){0}, i == HANDOVER_IPV4 ? AF_INET : AF_INET6);
+        batch_rehearse(&batch, socket); /* a failure is reported once a handover needs the table */
+    }
+}
+
 int tables_delete(struct mnl_socket *socket)
 {
     int count = 0, failure = 0;

@@ -22,5 +22,7 @@ bool table_is_current(const struct table *table, const struct plan *plan);
 /* Begins the batch, and leaves `table` as it will be once that is committed. */
 void table_build(struct table *table, const struct plan *plan, bool owned, struct batch *batch);
 
+/* Has the kernel load the modules that the handover tables need, and changes nothing. */
+void tables_load_modules(struct mnl_socket *socket);
 /* Deletes them all, and returns how many there were. */
 int tables_delete(struct mnl_socket *socket);

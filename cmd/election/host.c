@@ -266,7 +266,8 @@ bool host_is_holding(const struct host *host)
 static void change_role(struct host *host, struct seat *seat, bool master)
 {
     publish_rules_now(host);
-    if (!nft_wait(host->nft, RULES_PATIENCE))
+    bool inheriting = ip_is_set(&seat->state.predecessor);
+    if (!nft_wait(host->nft, inheriting ? HANDOVER_PATIENCE : RULES_PATIENCE))
         log_debug("vrid %u: the virtual IP moves ahead of its rules", seat->settings->vrid);
     seat->state.master = master;
     msec_t now = clock_now();

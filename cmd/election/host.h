@@ -6,8 +6,11 @@
 
 #include "cmd/election/seating.h"
 
-/* How long a VIP waits for the rules that make its move seamless. */
-enum { RULES_PATIENCE = 50 };
+/*
+ * How long a VIP waits for the rules that make its move seamless. In a handover the old holder
+ * serves meanwhile, so the limit is what an instance with adverts every 100 ms can spare.
+ */
+enum { RULES_PATIENCE = 50, HANDOVER_PATIENCE = 180 };
 
 struct host;
 

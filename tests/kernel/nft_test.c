@@ -27,15 +27,17 @@ static struct host {
 } a = {11}, b = {12}, client = {50};
 
 static bool ipv6;
-static atomic_bool old_kernel, sends_fail, sends_hang, dup_missing;
+static atomic_bool old_kernel, sends_fail, sends_hang, dup_missing, dup_asked_for;
 
 /* Replaces libmnl's. A lesser kernel is played by asking this one for what it lacks too. */
 ssize_t mnl_socket_sendto(const struct mnl_socket *socket, const void *batch, size_t size)
 {
     while (sends_hang)
         usleep(1000);
-    char *dup = dup_missing ? memmem(batch, size, "dup", sizeof("dup")) : NULL;
+    char *dup = memmem(batch, size, "dup", sizeof("dup"));
     if (dup)
+        dup_asked_for = true;
+    if (dup && dup_missing)
         *dup = 'x';
     int left = (int)size;
     for (const struct nlmsghdr *message = batch; old_kernel && mnl_nlmsg_ok(message, left);
@@ -433,6 +435,15 @@ START_TEST(failed_transactions_are_reported_and_retried_with_the_newest_state)
 }
 END_TEST
 
+START_TEST(the_modules_for_a_handover_are_loaded_before_there_is_one)
+{
+    build_lan(false);
+    ck_assert(dup_asked_for);
+    sandbox_switch(a.namespace);
+    ck_assert_str_eq(sandbox_run("nft list tables"), "table inet cplb\n");
+}
+END_TEST
+
 START_TEST(a_stuck_transaction_is_waited_for_once)
 {
     build_lan(false);
@@ -515,6 +526,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_shared_table_is_put_right);
     tcase_add_loop_test(tests, a_shared_table_stops_redirecting_with_the_address, 0, 2);
     tcase_add_test(tests, failed_transactions_are_reported_and_retried_with_the_newest_state);
+    tcase_add_test(tests, the_modules_for_a_handover_are_loaded_before_there_is_one);
     tcase_add_test(tests, a_stuck_transaction_is_waited_for_once);
     tcase_add_test(tests, without_dup_there_is_a_warning_and_the_redirect_stays);
     tcase_add_test(tests, an_upgrade_takes_over_the_owned_tables);
