@@ -31,8 +31,9 @@ class Api:
         self.plane = ControlPlane(stand.lab).start(stand.backend)
         self._connection = http.client.HTTPConnection(stand.backend.address)
         context = ssl.create_default_context(cadata=self.plane.authority.certificate)
-        self._connection.sock = context.wrap_socket(
-            stand.backend.connect("127.0.0.1", API_PORT, 60), server_hostname="kubernetes")
+        plain = stand.backend.connect("127.0.0.1", API_PORT, 60)
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._connection.sock = context.wrap_socket(plain, server_hostname="kubernetes")
         self.changes = 0
         for number in range(LISTED):
             self._write("POST", LIST_PATH, f"listed-{number}", "x" * LISTED_SIZE)
