@@ -298,3 +298,17 @@ def test_the_holder_alone_reads_metrics_and_says_when_it_cannot(world, lab):
                         if each["overloaded"]] == [busy.endpoint])
     assert holder.status()["rebalance"]["basis"] == "metrics"
     assert backup.status()["rebalance"]["basis"] == "counts"
+
+
+def test_an_overload_of_all_is_never_taken_for_that_of_one(world, lab):
+    prompt, slow = world.api(lab.c1, [A, B]), world.api(lab.c2, [A, B])
+    prompt.refused_share = slow.refused_share = 0.3
+    answer = slow.metrics
+    slow.metrics = lambda: time.sleep(0.7) or answer()
+    world.write_kubeconfig()
+    daemon = world.start(rebalance={"window": "40s"})
+
+    def verdicts():
+        overloaded = [each["overloaded"] for each in daemon.status()["backends"]]
+        return any(overloaded) and overloaded
+    assert wait_until(verdicts) == [True, True]

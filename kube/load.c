@@ -1,4 +1,9 @@
-/* A rate takes two readings, so a server's first, and its first after a restart, report nothing. */
+/*
+ * All servers are read in one round and reported together. Otherwise an overload that they all
+ * share would pass, at its start and at its end, for that of one.
+ *
+ * A rate takes two readings, so a server's first, and its first after a restart, report nothing.
+ */
 #include "kube/load.h"
 #include "base/list.h"
 #include "base/random.h"
@@ -8,6 +13,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+/* Not at once: a node that has just taken over has a herd of clients to see to. */
+#define FIRST_READING_AFTER SECONDS(1)
 #define READ_TIMEOUT SECONDS(20)
 enum { MAX_METRICS_BYTES = 64 << 20 };
 
@@ -17,6 +24,7 @@ struct load_reader {
     void *context;
     struct rng rng;
     msec_t interval;
+    struct timer *timer;
     struct list gauges;
 };
 
@@ -24,24 +32,48 @@ struct gauge {
     struct list link;
     struct load_reader *reader;
     struct endpoint server;
-    struct timer *timer;
     struct http_transfer *transfer;
     size_t bytes;
     struct metrics_scan scan;
     bool has_last;
     struct answer_counts last;
+    double share; /* not yet reported; negative for none */
 };
+
+static struct gauge *gauge_of(struct list *link)
+{
+    return CONTAINER_OF(link, struct gauge, link);
+}
 
 static void report(struct gauge *gauge, double share, const char *cause)
 {
     gauge->reader->report(gauge->reader->context, &gauge->server, share, cause);
 }
 
-static void read_later(struct gauge *gauge)
+static void report_round(struct load_reader *reader)
 {
-    msec_t interval = gauge->reader->interval;
+    list_for_each (link, &reader->gauges) {
+        struct gauge *gauge = gauge_of(link);
 
-    timer_after(gauge->timer, interval - rng_below(&gauge->reader->rng, interval / 5 + 1));
+        if (gauge->share >= 0)
+            report(gauge, gauge->share, "");
+        gauge->share = -1;
+    }
+}
+
+static bool is_reading(struct load_reader *reader)
+{
+    list_for_each (link, &reader->gauges) {
+        if (gauge_of(link)->transfer)
+            return true;
+    }
+    return false;
+}
+
+static void read_later(struct load_reader *reader)
+{
+    timer_after(reader->timer,
+                reader->interval - rng_below(&reader->rng, reader->interval / 5 + 1));
 }
 
 static bool on_body(void *context, int status, const char *data, size_t size)
@@ -54,31 +86,21 @@ static bool on_body(void *context, int status, const char *data, size_t size)
     return gauge->bytes <= MAX_METRICS_BYTES;
 }
 
-static void take_reading(struct gauge *gauge)
+static void take_reading(struct gauge *gauge, const struct http_result *result)
 {
-    double share = gauge->has_last ? refusal_share(&gauge->last, &gauge->scan.counts) : -1;
-
-    gauge->last = gauge->scan.counts;
-    gauge->has_last = true;
-    if (share >= 0)
-        report(gauge, share, "");
-}
-
-static void on_done(void *context, const struct http_result *result)
-{
-    struct gauge *gauge = context;
     bool whole = result->outcome == HTTP_ANSWERED && result->status == 200;
     struct error cause;
 
-    gauge->transfer = NULL;
-    read_later(gauge);
+    metrics_scan_feed(&gauge->scan, "\n", 1); /* the last line may lack its own */
     if (whole && gauge->scan.found) {
-        take_reading(gauge);
+        gauge->share = gauge->has_last ? refusal_share(&gauge->last, &gauge->scan.counts) : -1;
+        gauge->last = gauge->scan.counts;
+        gauge->has_last = true;
         return;
     }
     /* /metrics queues like any request, so the server that matters most may refuse even this. */
     if (result->status == 429) {
-        report(gauge, 1, "");
+        gauge->share = 1;
         return;
     }
     gauge->has_last = false;
@@ -89,9 +111,18 @@ static void on_done(void *context, const struct http_result *result)
     report(gauge, -1, cause.message);
 }
 
-static void read_metrics(void *context)
+static void on_done(void *context, const struct http_result *result)
 {
     struct gauge *gauge = context;
+
+    gauge->transfer = NULL;
+    take_reading(gauge, result);
+    if (!is_reading(gauge->reader))
+        report_round(gauge->reader);
+}
+
+static void read_metrics(struct gauge *gauge)
+{
     const struct api_access *access = gauge->reader->access;
     struct http_request request = api_request(access, &gauge->server, "/metrics");
     struct error error;
@@ -107,17 +138,27 @@ static void read_metrics(void *context)
     result = access->credentials
                  ? http_get(&gauge->transfer, access->http, &request, &error)
                  : error_set(&error, -EACCES, "no kubeconfig to read /metrics with");
-    if (result < 0) {
-        read_later(gauge);
+    if (result < 0)
         report(gauge, -1, error.message);
+}
+
+/* A server that is still at the last round holds up the others' reports no longer. */
+static void begin_round(void *context)
+{
+    struct load_reader *reader = context;
+
+    report_round(reader);
+    list_for_each (link, &reader->gauges) {
+        if (!gauge_of(link)->transfer)
+            read_metrics(gauge_of(link));
     }
+    read_later(reader);
 }
 
 static void gauge_free(struct gauge *gauge)
 {
     list_remove(&gauge->link);
     http_cancel(gauge->transfer);
-    timer_free(gauge->timer);
     free(gauge);
 }
 
@@ -126,19 +167,16 @@ static int ensure_gauge(struct load_reader *reader, const struct endpoint *serve
     struct gauge *gauge;
 
     list_for_each (link, &reader->gauges) {
-        if (endpoint_equal(&CONTAINER_OF(link, struct gauge, link)->server, server))
+        if (endpoint_equal(&gauge_of(link)->server, server))
             return 0;
     }
     gauge = calloc(1, sizeof(*gauge));
-    if (!gauge || timer_new(&gauge->timer, reader->access->loop, read_metrics, gauge) < 0) {
-        free(gauge);
+    if (!gauge)
         return -ENOMEM;
-    }
     gauge->reader = reader;
     gauge->server = *server;
+    gauge->share = -1;
     list_append(&reader->gauges, &gauge->link);
-    /* Not at once: a node that has just taken over has a herd of clients to see to. */
-    timer_after(gauge->timer, SECONDS(1) + rng_below(&reader->rng, SECONDS(1)));
     return 0;
 }
 
@@ -151,14 +189,20 @@ int load_reader_new(struct load_reader **made, const struct api_access *access, 
         return -ENOMEM;
     *reader = (struct load_reader){access, report_to, context, rng_from_system()};
     list_init(&reader->gauges);
+    if (timer_new(&reader->timer, access->loop, begin_round, reader) < 0) {
+        free(reader);
+        return -ENOMEM;
+    }
     *made = reader;
     return 0;
 }
 
 void load_reader_free(struct load_reader *reader)
 {
-    if (reader)
-        load_reader_set(reader, NULL, 0, 0);
+    if (!reader)
+        return;
+    load_reader_set(reader, NULL, 0, 0);
+    timer_free(reader->timer);
     free(reader);
 }
 
@@ -168,13 +212,16 @@ void load_reader_set(struct load_reader *reader, const struct endpoint *servers,
     bool sooner = interval < reader->interval;
 
     reader->interval = interval;
-    list_for_each (link, &reader->gauges) {
-        struct gauge *gauge = CONTAINER_OF(link, struct gauge, link);
+    if (count == 0)
+        timer_at(reader->timer, NEVER);
+    else if (list_is_empty(&reader->gauges))
+        timer_after(reader->timer, FIRST_READING_AFTER);
+    else if (sooner)
+        read_later(reader);
 
-        if (!endpoints_contain(servers, count, &gauge->server))
-            gauge_free(gauge);
-        else if (sooner && !gauge->transfer)
-            read_later(gauge);
+    list_for_each (link, &reader->gauges) {
+        if (!endpoints_contain(servers, count, &gauge_of(link)->server))
+            gauge_free(gauge_of(link));
     }
     for (size_t i = 0; i < count; i++) {
         if (ensure_gauge(reader, &servers[i]) < 0)
