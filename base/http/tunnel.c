@@ -152,7 +152,8 @@ void tunnel_exempt_by_name(struct tunnel *tunnel, const char *no_proxy, const ch
 
 bool tunnel_leads_to(const struct tunnel *tunnel, const struct endpoint *server)
 {
-    if (!tunnel || tunnel->type == TUNNEL_NONE || ip_is_loopback(&server->ip))
+    if (!tunnel || tunnel->type == TUNNEL_NONE ||
+        (ip_is_loopback(&server->ip) && !ip_is_loopback(&tunnel->address.ip)))
         return false;
     for (size_t i = 0; i < tunnel->exemption_count; i++) {
         const struct tunnel_exemption *exemption = &tunnel->exemptions[i];

@@ -31,7 +31,7 @@ void tunnel_exempt_by_name(struct tunnel *tunnel, const char *no_proxy, const ch
                            const struct endpoint *server);
 
 /*
- * Whether dials to `server` go through the tunnel, which may be NULL. Loopback never does, as for
- * kubectl and the kubelet.
+ * Whether dials to `server` go through the tunnel, which may be NULL. Loopback does only if the
+ * proxy is on loopback too: another host's is not the one that is meant.
  */
 bool tunnel_leads_to(const struct tunnel *tunnel, const struct endpoint *server);

@@ -80,6 +80,17 @@ START_TEST(applies_no_proxy_to_each_server)
     ck_assert_int_eq(tunnel_leads_to(&tunnel, &server), choices[_i].tunnelled);
 }
 
+START_TEST(only_a_proxy_on_loopback_leads_to_loopback)
+{
+    struct endpoint server = {{AF_INET, {127, 0, 0, 2}}, 6443};
+
+    ck_assert_int_eq(tunnel_parse(&tunnel, &host, "localhost", "127.0.0.3", NULL), 0);
+    tunnel.address.ip = (struct ip){AF_INET, {127, 0, 0, 1}};
+    ck_assert(tunnel_leads_to(&tunnel, &server));
+    server.ip.bytes[3] = 3;
+    ck_assert(!tunnel_leads_to(&tunnel, &server));
+}
+
 START_TEST(refuses_more_exemptions_than_it_can_hold)
 {
     char list[4096] = "";
@@ -94,5 +105,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, reads_urls, 0, ARRAY_SIZE(urls));
     tcase_add_loop_test(tests, refuses_urls_without_quoting_them, 0, ARRAY_SIZE(bad_urls));
     tcase_add_loop_test(tests, applies_no_proxy_to_each_server, 0, ARRAY_SIZE(choices));
+    tcase_add_test(tests, only_a_proxy_on_loopback_leads_to_loopback);
     tcase_add_test(tests, refuses_more_exemptions_than_it_can_hold);
 }
