@@ -107,8 +107,16 @@ def test_when_every_readyz_fails_all_are_tried_and_nothing_is_cut_or_moved(lab, 
     assert not traffic.failed and not traffic.broken
 
 
+def test_a_probe_without_credentials_keeps_no_connection(lab):
+    site = Site(lab, {"interval": "1s"})
+    site.wait_for("up")
+    holds_for(lambda: site.daemon.running, 1.5)  # past the second probe
+    wait_until(lambda: not lab.c2.run("ss", "-Htn", f"sport = :{API_PORT}").stdout, timeout=5)
+
+
 def test_a_kept_connection_does_not_hide_a_closed_listener(lab):
-    site = Site(lab, {"timeout": "500ms"})
+    path = lab.c1.write("kubeconfig", kubeconfig(lab.c1.write("ca.pem", certificate(NAMES)[1])))
+    site = Site(lab, {"timeout": "500ms"}, discovery={"kubeconfig": str(path)})
     site.wait_for("up")
     holds_for(lambda: site.daemon.running, 1)  # for the probes to settle on kept connections
     with lab.switch.drop(f"tcp dport {API_PORT} tcp flags syn", to=lab.c2):

@@ -232,7 +232,7 @@ static void attempt(struct probe *probe, msec_t now)
     bool tls = how->type == HEALTH_HTTPS;
     bool with_credentials =
         tls && probe->prober->credentials.ca_pem && now >= probe->anonymous_until;
-    bool reuse = tls && now < probe->reuse_until && with_credentials == probe->with_credentials;
+    bool reuse = with_credentials && probe->with_credentials && now < probe->reuse_until;
 
     probe->with_credentials = with_credentials;
     probe->deadline = now + how->timeout;

@@ -1,8 +1,8 @@
 /*
  * Sends probes.
  *
- * Each one opens a new connection, since a kept one would hide a closed listener. A TLS handshake
- * costs both sides milliseconds, though, so while a server keeps answering, most HTTPS probes only
+ * Each one opens a new connection, since a kept one would hide a closed listener. A handshake with
+ * credentials costs milliseconds, though, so while a server keeps answering, most such probes only
  * connect, and then ask on a connection that is kept.
  *
  * Credentials can only improve a verdict: a server that refuses them, or whose certificate cannot
