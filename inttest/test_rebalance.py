@@ -74,6 +74,18 @@ def test_a_drain_empties_a_backend_of_all_that_can_resume(lab):
     assert connections(daemon) == [10, 1, 10]
 
 
+def test_a_former_holder_cuts_nothing_that_it_could_not_steer(lab):
+    cluster = lab.cluster(make_spec(rebalance=QUICK, health={"type": "tcp"}))
+    holder = cluster.settle()
+    daemon = cluster.daemons[holder]
+    daemon.cli("routes", "set", cluster.servers[holder].endpoint)
+    crowd = Crowd(lab.client, 15)
+    daemon.cli("handover")
+    daemon.cli("routes", "reset")
+    holds_for(lambda: crowd.spread() and crowd.cuts == 0, 3)
+    assert "holds no VIP" in daemon.status()["rebalance"]["cause"]
+
+
 class Watcher:
     """Watches config maps over HTTP/2, and resumes from the last version seen as client-go does."""
 

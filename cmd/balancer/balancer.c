@@ -40,6 +40,12 @@ static bool is_idle(const struct balancer *balancer)
     return !outlet_is_wanted(&balancer->outlet, balancer->spec);
 }
 
+static bool is_sidelined(const struct balancer *balancer)
+{
+    return balancer->options.role == BALANCER_CONTROLLER && !balancer->holding &&
+           !balancer->spec->expose_proxy_port;
+}
+
 static int apply_routes(struct balancer *balancer, struct error *error)
 {
     const struct routing_inputs inputs = inputs_of(balancer);
@@ -48,6 +54,8 @@ static int apply_routes(struct balancer *balancer, struct error *error)
         balancer->cluster ? cluster_take_found(balancer->cluster) : NULL;
     int decided;
 
+    if (balancer->outlet.proxy)
+        pool_set_sidelined(proxy_pool(balancer->outlet.proxy), is_sidelined(balancer));
     if (found)
         routing_note_discovered(routing, &inputs, found);
     decided = routing_decide(routing, &inputs);

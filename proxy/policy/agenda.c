@@ -59,7 +59,7 @@ static void rebalance(struct pool *pool, msec_t now)
         shares[count++] = &backend->share;
     }
     struct rebalance_settings settings = pool->settings.rebalance;
-    settings.enabled &= !pool_fails_over(pool);
+    settings.enabled &= !pool_fails_over(pool) && !pool->sidelined;
     rebalancer_step(&pool->rebalancer, &settings, shares, count, &pool->rng, now);
 }
 

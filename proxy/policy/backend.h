@@ -76,6 +76,7 @@ struct pool {
 
     uint64_t probe_serial;
     struct rebalancer rebalancer;
+    bool sidelined;
     char metrics_problem[CAUSE_SIZE];
 };
 

@@ -84,6 +84,8 @@ static const char *rebalance_progress(const struct pool *pool, size_t excess, bo
         return "rebalancing is off";
     if (pool_fails_over(pool))
         return "nothing to move to the active server";
+    if (pool->sidelined)
+        return "this node holds no VIP, so nothing is shed";
     if (pool->rebalancer.all_overloaded)
         return "every backend is overloaded, so nothing is shed";
     return "within the tolerance";

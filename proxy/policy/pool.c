@@ -188,6 +188,13 @@ void pool_configure(struct pool *pool, const struct balance_settings *settings, 
     pthread_mutex_unlock(&pool->lock);
 }
 
+void pool_set_sidelined(struct pool *pool, bool sidelined)
+{
+    pthread_mutex_lock(&pool->lock);
+    pool->sidelined = sidelined;
+    pthread_mutex_unlock(&pool->lock);
+}
+
 static bool seat_is_taken(const struct pool *pool, unsigned seat)
 {
     list_for_each (link, &pool->backends) {

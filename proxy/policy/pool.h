@@ -35,6 +35,8 @@ int pool_set_standby(struct pool *pool, const struct endpoint *server, msec_t no
 /* -ENOENT unless it is a route. A drain outlasts the backend's absence from the routes. */
 int pool_set_drained(struct pool *pool, const struct endpoint *address, bool drained, msec_t now,
                      struct error *error);
+/* While a client that is cut would come back through another node, no skew is evened out here. */
+void pool_set_sidelined(struct pool *pool, bool sidelined);
 /* The election's verdict on a peer's host. Probes overrule it if it is wrong. */
 void pool_note_host(struct pool *pool, const struct ip *host, bool alive, msec_t now);
 /* From a server's metrics: the share of its recent answers that were 429 or 5xx, from 0 to 1. It
