@@ -179,9 +179,13 @@ static struct backend *choose_with_affinity(const struct question *question,
 
     if (bound && was_tried(search, bound))
         return choose(question, search); /* a race, which does not move the client */
-    struct backend *backend = bound ? bound : choose(question, search);
-    if (backend && backend->listed && !backend->drained &&
-        health_is_good(&backend->targets[question->service].health))
+    struct backend *backend = bound;
+    /* An entry made while all were bad holds only until another backend is better. */
+    if (!bound || !health_is_good(&bound->targets[question->service].health))
+        backend = choose(question, search);
+    if (bound && backend && tier_of(question, backend) == tier_of(question, bound))
+        backend = bound;
+    if (backend && backend->listed && !backend->drained)
         affinity_bind(table, &search->client, backend, question->now);
     return backend;
 }

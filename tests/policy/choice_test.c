@@ -232,6 +232,21 @@ START_TEST(affinity_ends_when_its_backend_leaves_or_fails)
 }
 END_TEST
 
+START_TEST(affinity_holds_while_all_are_bad_and_no_longer)
+{
+    start_with_affinity();
+    world.servers[A] = world.servers[B] = world.servers[C] = UNREADY;
+    world_run(&world, SECONDS(3));
+    int home = world_visit(&world, 7, 0), recovered = (home + 1) % 3;
+    for (int i = 0; i < 3; i++)
+        ck_assert_int_eq(world_visit(&world, 7, 0), home);
+
+    world.servers[recovered] = READY;
+    world_run(&world, SECONDS(3));
+    ck_assert_int_eq(world_visit(&world, 7, 0), recovered);
+}
+END_TEST
+
 START_TEST(each_port_has_its_own_affinity)
 {
     start_with_affinity();
@@ -328,6 +343,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_drain_outlasts_absence_and_yields_only_to_an_outage);
     tcase_add_test(tests, affinity_is_renewed_by_use_and_expires);
     tcase_add_loop_test(tests, affinity_ends_when_its_backend_leaves_or_fails, 0, 4);
+    tcase_add_test(tests, affinity_holds_while_all_are_bad_and_no_longer);
     tcase_add_test(tests, each_port_has_its_own_affinity);
     tcase_add_test(tests, a_full_affinity_table_forgets_the_longest_unused);
     tcase_add_test(tests, a_reload_changes_ports_under_open_connections);
