@@ -32,6 +32,7 @@ struct target {
     size_t dials, connections;
     uint64_t connections_total, dial_failures_total;
     msec_t trial_at, slow_until, cut_at;
+    msec_t losing_since; /* the first race lost since a dial connected, or 0 */
 
     uint64_t probe; /* the serial number of the one in flight, or 0 */
     msec_t probe_began, probe_at;

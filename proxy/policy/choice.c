@@ -87,8 +87,12 @@ static enum tier tier_of(const struct question *question, const struct backend *
 static unsigned standing_in_failover(const struct pool *pool, const struct backend *backend,
                                      enum tier tier)
 {
-    /* A server that one dial has made `recovering` gets the next, which makes it active. */
-    if (backend == pool->incumbent && backend->rank == RANK_RECOVERING)
+    /*
+     * A server that one dial has made `recovering` gets the next, which makes it active. Without
+     * checks, nothing else would ever lift it past the standby.
+     */
+    if (backend->rank == RANK_RECOVERING &&
+        (backend == pool->incumbent || pool->settings.health.type == HEALTH_NONE))
         return RANK_UNCHECKED;
     /* The standby keeps its rank when it fails, but not its place before the others that have. */
     if (backend->rank == RANK_STANDBY && tier != TIER_GOOD)

@@ -113,6 +113,22 @@ static void note_failed_dial(struct pool *pool, struct backend *backend, int ser
         backend_note_event(pool, backend, RANK_CHECK_OR_DIAL_FAILED, cause, now);
 }
 
+/*
+ * One lost SYN loses a race, so that only makes the backend second choice for a while, and a probe
+ * looks into it. Without probes, nothing but a run of lost races shows that a host has vanished.
+ */
+static void note_lost_race(struct pool *pool, struct backend *backend, int service, msec_t now)
+{
+    const struct health_settings *settings = &pool->settings.health;
+    struct target *target = &backend->targets[service];
+
+    target->slow_until = now + settings->interval;
+    if (!target->losing_since)
+        target->losing_since = now;
+    if (settings->type == HEALTH_NONE && now - target->losing_since >= settings->interval)
+        note_failed_dial(pool, backend, service, -ETIMEDOUT, now);
+}
+
 void target_note_dial(struct pool *pool, struct backend *backend, int service, int result,
                       msec_t now)
 {
@@ -121,6 +137,7 @@ void target_note_dial(struct pool *pool, struct backend *backend, int service, i
     enum health_state before = target->health.state;
 
     if (result == 0) {
+        target->losing_since = 0;
         health_note_dial(&target->health, &pool->settings.health, true, now);
         settle(pool, backend, service, before, cause, now);
         if (service != OWN_PORT || !pool_fails_over(pool) || backend->rank == RANK_ACTIVE)
@@ -136,9 +153,8 @@ void target_note_dial(struct pool *pool, struct backend *backend, int service, i
         hasten_probe(target, now);
         pool_wake(pool);
     }
-    /* One lost SYN loses a race, so that only makes the backend second choice for a while. */
     if (result == -ETIME)
-        target->slow_until = now + pool->settings.health.interval;
+        note_lost_race(pool, backend, service, now);
     else
         note_failed_dial(pool, backend, service, result, now);
 }

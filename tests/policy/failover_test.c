@@ -86,6 +86,20 @@ START_TEST(a_good_check_does_not_hide_failing_dials)
 }
 END_TEST
 
+START_TEST(without_checks_a_server_that_keeps_losing_races_is_given_up)
+{
+    start(HEALTH_NONE, 1);
+    int first = world_connect(&world, 2, 0)->server;
+    world.servers[first] = VANISHED;
+    world_connect(&world, 5, 0);
+    ck_assert_str_eq(world_field(&world, first, "rank"), "active");
+    world_run(&world, SECONDS(1));
+    int second = world_connect(&world, 2, 0)->server;
+    ck_assert_str_eq(world_field(&world, first, "rank"), "failed");
+    ck_assert_str_eq(world_field(&world, second, "rank"), "active");
+}
+END_TEST
+
 START_TEST(a_blip_of_etcd_cuts_nothing_and_moves_nothing)
 {
     int active = start_with_clients();
@@ -175,6 +189,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_fleet_spreads_out);
     tcase_add_loop_test(tests, a_server_that_has_just_recovered_is_next, 0, 3);
     tcase_add_test(tests, a_good_check_does_not_hide_failing_dials);
+    tcase_add_test(tests, without_checks_a_server_that_keeps_losing_races_is_given_up);
     tcase_add_test(tests, a_blip_of_etcd_cuts_nothing_and_moves_nothing);
     tcase_add_test(tests, connections_follow_the_active_server_slowly);
     tcase_add_test(tests, a_drain_moves_clients_that_never_dial);
