@@ -72,7 +72,7 @@ static enum tone tone_of(const char *state)
     } tones[] = {
         {"master", TONE_GOOD},        {"up", TONE_GOOD},          {"unready", TONE_DOUBTFUL},
         {"unchecked", TONE_DOUBTFUL}, {"drained", TONE_DOUBTFUL}, {"fault", TONE_BAD},
-        {"down", TONE_BAD},
+        {"down", TONE_BAD},           {"dead", TONE_BAD},         {"silent", TONE_DOUBTFUL},
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(tones); i++)
@@ -96,7 +96,7 @@ static const char *remark_on_peer(const json_t *status, const json_t *peer)
     const char *digest = text_of(peer, "specDigest");
 
     if (!is(peer, "channel"))
-        return "plain VRRP only";
+        return *text_of(peer, "version") ? "not heard on the channel" : "plain VRRP only";
     if (json_is_false(json_object_get(peer, "canServe")))
         return "cannot serve";
     if (*digest && strcmp(digest, text_of(status, "specDigest")) != 0)
