@@ -145,6 +145,18 @@ def test_reload_applies_a_spec_in_place(lab):
     assert daemon.status()["instances"][0]["transitions"] == moves
 
 
+def test_naming_the_same_interface_otherwise_moves_nothing(lab, alone):
+    before = alone.status()["instances"][0]["transitions"]
+    for interface in ("eth0", lab.c1.mac):
+        alone.reload(make_spec(instance={"interface": interface}))
+        assert alone.status()["instances"][0]["transitions"] == before
+        assert alone.state() == "master" and lab.c1.has_address(VIP)
+    alone.reload(make_spec(instance={"interface": "absent0"}))
+    wait_until(lambda: alone.state() == "fault" and not lab.c1.has_address(VIP), "a fault")
+    alone.reload(make_spec())
+    wait_until(lambda: lab.c1.has_address(VIP), "the VIP")
+
+
 def test_a_reload_that_fails_keeps_the_old_spec(lab, alone):
     lab.server(lab.c1, 7444)
     good = alone.spec_path.read_text()

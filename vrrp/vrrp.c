@@ -9,10 +9,7 @@
 
 static bool is_same_instance(const struct instance_settings *a, const struct instance_settings *b)
 {
-    const struct interface_selector *x = &a->interface, *y = &b->interface;
-
-    return a->vrid == b->vrid && a->family == b->family && strcmp(x->name, y->name) == 0 &&
-           x->by_mac == y->by_mac && (!x->by_mac || memcmp(&x->mac, &y->mac, sizeof x->mac) == 0);
+    return a->vrid == b->vrid && a->family == b->family;
 }
 
 static bool is_among(const struct vrrp_instance *instance, struct vrrp_instance *const *list,

@@ -20,7 +20,7 @@ enum {
 };
 
 struct vrrp;
-/* Lasts through reloads for as long as its VRID, family and interface selector stay the same. */
+/* Lasts through reloads for as long as its VRID and family stay the same. */
 struct vrrp_instance;
 
 /* All of it is copied. */
