@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MAX_TRANSITIONS = 64, MAX_WARNINGS = 128, MAX_TEXT = 640 };
+enum { MAX_TRANSITIONS = 64, MAX_WARNINGS = 128, MAX_TEXT = 640, SWEEP_MS = 1000 };
 
 struct transition {
     msec_t time;
@@ -18,6 +18,7 @@ struct transition {
 
 struct warning {
     msec_t expires; /* a slot is free once this has passed */
+    bool swept;     /* it only waits for its owner to raise it anew, and is not shown */
     char key[128];
     char text[MAX_TEXT];
 };
@@ -80,17 +81,20 @@ static struct warning *find_slot(const char *key, msec_t now)
 
 static void raise_until(const char *key, msec_t expires, const char *format, va_list arguments)
 {
-    char text[MAX_TEXT];
+    char text[MAX_TEXT], escaped[MAX_TEXT];
     vsnprintf(text, sizeof(text), format, arguments);
+    text_escape(escaped, sizeof(escaped), text);
     msec_t now = clock_now();
 
     pthread_mutex_lock(&lock);
     struct warning *slot = find_slot(key, now);
-    bool is_new = !slot || slot->expires <= now;
+    bool is_new =
+        !slot || slot->expires <= now || (slot->swept && strcmp(slot->text, escaped) != 0);
     if (slot) {
         slot->expires = expires;
+        slot->swept = false;
         text_copy(slot->key, sizeof(slot->key), key);
-        text_escape(slot->text, sizeof(slot->text), text);
+        text_copy(slot->text, sizeof(slot->text), escaped);
     }
     pthread_mutex_unlock(&lock);
 
@@ -114,23 +118,26 @@ void warning_raise_for(const char *key, msec_t lifetime, const char *format, ...
     va_end(arguments);
 }
 
-static void clear_matching(const char *key, size_t length)
+static void clear_matching(const char *key, size_t length, msec_t remember_until)
 {
     pthread_mutex_lock(&lock);
-    for (struct warning *slot = warnings; slot < warnings + warning_slots; slot++)
-        if (strncmp(slot->key, key, MIN(length, sizeof(slot->key) - 1)) == 0)
-            slot->expires = 0;
+    for (struct warning *slot = warnings; slot < warnings + warning_slots; slot++) {
+        if (strncmp(slot->key, key, MIN(length, sizeof(slot->key) - 1)) == 0) {
+            slot->expires = MIN(slot->expires, remember_until);
+            slot->swept = true;
+        }
+    }
     pthread_mutex_unlock(&lock);
 }
 
 void warning_clear(const char *key)
 {
-    clear_matching(key, strlen(key) + 1);
+    clear_matching(key, strlen(key) + 1, 0);
 }
 
 void warning_clear_prefix(const char *prefix)
 {
-    clear_matching(prefix, strlen(prefix));
+    clear_matching(prefix, strlen(prefix), clock_now() + SWEEP_MS);
 }
 
 json_t *journal_describe_transitions(void)
@@ -154,7 +161,7 @@ json_t *journal_describe_warnings(void)
     msec_t now = clock_now();
     pthread_mutex_lock(&lock);
     for (const struct warning *slot = warnings; slot < warnings + warning_slots; slot++)
-        if (slot->expires > now)
+        if (slot->expires > now && !slot->swept)
             json_list_add(&list, json_string(slot->text));
     pthread_mutex_unlock(&lock);
     return list;

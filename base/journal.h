@@ -16,6 +16,7 @@ void warning_raise(const char *key, const char *format, ...) PRINTF_LIKE(2, 3);
 /* The same, but it goes by itself unless it is raised again within `lifetime`. */
 void warning_raise_for(const char *key, msec_t lifetime, const char *format, ...) PRINTF_LIKE(3, 4);
 void warning_clear(const char *key);
+/* For an owner that works its warnings out afresh: those that come straight back are not logged. */
 void warning_clear_prefix(const char *prefix);
 
 /* [{"time", "subject", "from", "to", "cause"}], oldest first; `time` is in Unix milliseconds. */

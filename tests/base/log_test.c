@@ -116,6 +116,8 @@ START_TEST(warnings_stand_until_cleared_and_are_logged_once)
     warning_raise_for("d", 0, "expired");
     warning_clear("ab");
     warning_clear_prefix("c/");
+    warning_raise("c/1", "gone");
+    warning_clear_prefix("c/");
     ck_assert_uint_eq(collect(), 4);
 
     json_t *warnings = journal_describe_warnings();
