@@ -12,6 +12,26 @@ void json_list_add(json_t **list, json_t *item)
     }
 }
 
+json_int_t json_number_at(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+const char *json_text_at(const json_t *object, const char *key)
+{
+    return json_text(json_object_get(object, key));
+}
+
+bool json_flag_at(const json_t *object, const char *key)
+{
+    return json_is_true(json_object_get(object, key));
+}
+
+const char *json_text(const json_t *value)
+{
+    return json_is_string(value) ? json_string_value(value) : "";
+}
+
 json_t *json_from_bytes(const void *bytes, size_t size)
 {
     unsigned char *text = malloc((size + 2) / 3 * 4 + 1);

@@ -2,11 +2,19 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 /* Appends `item` and takes it over. Without memory the list is freed and stays NULL from then on,
  * so a loop needs one check at its end and never yields a list with gaps. */
 void json_list_add(json_t **list, json_t *item);
+
+/* An object's field, or 0, "" or false where it has none of that type. */
+json_int_t json_number_at(const json_t *object, const char *key);
+const char *json_text_at(const json_t *object, const char *key);
+bool json_flag_at(const json_t *object, const char *key);
+/* A string's text, or "" for any other value. */
+const char *json_text(const json_t *value);
 
 /* Any bytes as a base64 string, and back into memory for the caller to free (with a final NUL). */
 json_t *json_from_bytes(const void *bytes, size_t size);

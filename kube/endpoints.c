@@ -1,4 +1,5 @@
 #include "kube/endpoints.h"
+#include "base/json.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -14,14 +15,6 @@ bool endpoints_contain(const struct endpoint *list, size_t count, const struct e
     return false;
 }
 
-/* Empty where there is no such string. */
-static const char *text_at(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-
-    return text ? text : "";
-}
-
 /* The port named "https", or else the first; 0 if there is none. */
 static uint16_t choose_port(const json_t *ports)
 {
@@ -30,7 +23,7 @@ static uint16_t choose_port(const json_t *ports)
     size_t i;
 
     json_array_foreach (ports, i, port) {
-        if (strcmp(text_at(port, "name"), "https") == 0)
+        if (strcmp(json_text_at(port, "name"), "https") == 0)
             chosen = port;
     }
     number = json_integer_value(json_object_get(chosen, "port"));
@@ -80,13 +73,13 @@ static void add_subsets(struct server_list *list, const json_t *endpoints)
         uint16_t port = choose_port(json_object_get(subset, "ports"));
 
         json_array_foreach (json_object_get(subset, "addresses"), j, address)
-            add_server(list, text_at(address, "ip"), port);
+            add_server(list, json_text_at(address, "ip"), port);
     }
 }
 
 static bool is_ours(const json_t *object)
 {
-    return strcmp(text_at(json_object_get(object, "metadata"), "name"), "kubernetes") == 0;
+    return strcmp(json_text_at(json_object_get(object, "metadata"), "name"), "kubernetes") == 0;
 }
 
 static void add_object(struct server_list *list, const json_t *object)
@@ -102,7 +95,7 @@ static void read_version(struct server_list *list, const json_t *object)
 {
     static const char plain[] = "0123456789abcdefghijklmnopqrstuvwxyz"
                                 "ABCDEFGHIJKLMNOPQRSTUVWXYZ-._~";
-    const char *version = text_at(json_object_get(object, "metadata"), "resourceVersion");
+    const char *version = json_text_at(json_object_get(object, "metadata"), "resourceVersion");
     size_t length = strspn(version, plain);
 
     if (!version[length] && length < sizeof(list->version))
@@ -132,7 +125,7 @@ int watch_event_parse(struct watch_event *event, const char *text, size_t size, 
 {
     json_t *root = json_loadb(text, size, 0, NULL);
     const json_t *object = json_object_get(root, "object");
-    const char *type = text_at(root, "type");
+    const char *type = json_text_at(root, "type");
     bool present = strcmp(type, "ADDED") == 0 || strcmp(type, "MODIFIED") == 0;
     int result = 0;
 
@@ -159,7 +152,7 @@ void status_message(char *message, size_t capacity, const char *text, size_t siz
 {
     json_t *root = json_loadb(text, size, 0, NULL);
 
-    text_escape(message, capacity, text_at(root, "message"));
+    text_escape(message, capacity, json_text_at(root, "message"));
     json_decref(root);
 }
 

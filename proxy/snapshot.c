@@ -54,16 +54,6 @@ json_t *snapshot_counters(struct crew *crew)
     // clang-format on
 }
 
-static json_int_t number_at(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
-
-static bool flag_at(const json_t *object, const char *key)
-{
-    return json_is_true(json_object_get(object, key));
-}
-
 static bool endpoint_at(struct endpoint *endpoint, const json_t *object, const char *key)
 {
     const char *text = json_string_value(json_object_get(object, key));
@@ -73,11 +63,11 @@ static bool endpoint_at(struct endpoint *endpoint, const json_t *object, const c
 void snapshot_restore_counters(struct crew *crew, const json_t *saved)
 {
     crew->inherited = (struct counters){
-        .accepted = number_at(saved, "accepted"),
-        .refused = number_at(saved, "refused"),
-        .failed = number_at(saved, "failed"),
-        .bytes_from_clients = number_at(saved, "bytesFromClients"),
-        .bytes_to_clients = number_at(saved, "bytesToClients"),
+        .accepted = json_number_at(saved, "accepted"),
+        .refused = json_number_at(saved, "refused"),
+        .failed = json_number_at(saved, "failed"),
+        .bytes_from_clients = json_number_at(saved, "bytesFromClients"),
+        .bytes_to_clients = json_number_at(saved, "bytesToClients"),
     };
 }
 
@@ -109,7 +99,7 @@ static struct pipe *restore_pipe(struct capacity *capacity, const json_t *saved)
     int read_fd = handoff_adopt(json_object_get(saved, "read"));
     int write_fd = handoff_adopt(json_object_get(saved, "write"));
     if (read_fd >= 0 && write_fd >= 0)
-        return pipe_adopt(capacity, read_fd, write_fd, number_at(saved, "size"));
+        return pipe_adopt(capacity, read_fd, write_fd, json_number_at(saved, "size"));
     fd_close(&read_fd);
     fd_close(&write_fd);
     return NULL;
@@ -150,10 +140,10 @@ static bool restore_stream(struct stream *stream, struct capacity *capacity, con
     const json_t *parcel = json_object_get(saved, "parcel");
     const json_t *pipe = json_object_get(saved, "pipe");
     stream->from->fd = socket ? handoff_adopt(socket) : -1;
-    stream->from->failed = flag_at(saved, "failed");
-    stream->delivered = number_at(saved, "delivered");
-    stream->ended = flag_at(saved, "ended");
-    stream->finished = flag_at(saved, "finished");
+    stream->from->failed = json_flag_at(saved, "failed");
+    stream->delivered = json_number_at(saved, "delivered");
+    stream->ended = json_flag_at(saved, "ended");
+    stream->finished = json_flag_at(saved, "finished");
     stream->parcel = parcel ? restore_parcel(parcel) : NULL;
     stream->pipe = pipe ? restore_pipe(capacity, pipe) : NULL;
     return (!socket || stream->from->fd >= 0) && (!parcel || stream->parcel) &&
@@ -200,15 +190,15 @@ static bool restore_connection(struct connection *connection, struct shared *sha
     whole &= restore_stream(down, &shared->capacity, json_object_get(saved, "downstream"));
     whole &= endpoint_at(&connection->flow.client, saved, "client");
     connection->server.nagle = true;
-    connection->extra_port = number_at(saved, "extraPort");
-    connection->to_virtual_ip =
-        endpoint_at(&connection->flow.service, saved, "service") && flag_at(saved, "toVirtualIP");
-    connection->client_spoke_last = flag_at(saved, "clientSpokeLast");
-    connection->accepted_at = number_at(saved, "acceptedAt");
-    connection->active_at = number_at(saved, "activeAt");
+    connection->extra_port = json_number_at(saved, "extraPort");
+    connection->to_virtual_ip = endpoint_at(&connection->flow.service, saved, "service") &&
+                                json_flag_at(saved, "toVirtualIP");
+    connection->client_spoke_last = json_flag_at(saved, "clientSpokeLast");
+    connection->accepted_at = json_number_at(saved, "acceptedAt");
+    connection->active_at = json_number_at(saved, "activeAt");
     /* A hello that was half read counts as one that must never be cut. */
     if (up->delivered > 0 || stream_holds_bytes(up))
-        connection->hello.verdict = flag_at(saved, "offeredH2") ? HELLO_H2 : HELLO_OTHER;
+        connection->hello.verdict = json_flag_at(saved, "offeredH2") ? HELLO_H2 : HELLO_OTHER;
 
     struct endpoint backend;
     if (connection->server.fd >= 0 && endpoint_at(&backend, saved, "backend"))

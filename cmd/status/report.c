@@ -1,6 +1,7 @@
 #include "cmd/status/report.h"
 
 #include "base/clock.h"
+#include "base/json.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -11,22 +12,6 @@ enum { SHOWN_TRANSITIONS = 8 };
 struct phrase {
     char text[1536];
 };
-
-static const char *text_of(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
-static long long number_of(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
-
-static bool is(const json_t *object, const char *key)
-{
-    return json_is_true(json_object_get(object, key));
-}
 
 /* Empty where the field is missing. */
 static struct time_text duration_of(const json_t *object, const char *key)
@@ -39,7 +24,7 @@ static struct time_text duration_of(const json_t *object, const char *key)
 /* By the daemon's own clock. */
 static struct time_text age_of(const json_t *status, const json_t *object, const char *key)
 {
-    long long then = number_of(object, key), now = number_of(status, "time");
+    long long then = json_number_at(object, key), now = json_number_at(status, "time");
     return then > 0 ? duration_format(now > then ? now - then : 0) : (struct time_text){""};
 }
 
@@ -47,8 +32,8 @@ static struct time_text age_of(const json_t *status, const json_t *object, const
 static struct phrase cause_of(const json_t *object)
 {
     struct phrase phrase = {""};
-    if (*text_of(object, "cause"))
-        snprintf(phrase.text, sizeof(phrase.text), ": %s", text_of(object, "cause"));
+    if (*json_text_at(object, "cause"))
+        snprintf(phrase.text, sizeof(phrase.text), ": %s", json_text_at(object, "cause"));
     return phrase;
 }
 
@@ -83,7 +68,7 @@ static enum tone tone_of(const char *state)
 
 static void add_state(struct table *table, const json_t *object, const char *key)
 {
-    table_add(table, tone_of(text_of(object, key)), "%s", text_of(object, key));
+    table_add(table, tone_of(json_text_at(object, key)), "%s", json_text_at(object, key));
 }
 
 static void blank_line(const struct screen *screen)
@@ -93,13 +78,13 @@ static void blank_line(const struct screen *screen)
 
 static const char *remark_on_peer(const json_t *status, const json_t *peer)
 {
-    const char *digest = text_of(peer, "specDigest");
+    const char *digest = json_text_at(peer, "specDigest");
 
-    if (!is(peer, "channel"))
-        return *text_of(peer, "version") ? "not heard on the channel" : "plain VRRP only";
+    if (!json_flag_at(peer, "channel"))
+        return *json_text_at(peer, "version") ? "not heard on the channel" : "plain VRRP only";
     if (json_is_false(json_object_get(peer, "canServe")))
         return "cannot serve";
-    if (*digest && strcmp(digest, text_of(status, "specDigest")) != 0)
+    if (*digest && strcmp(digest, json_text_at(status, "specDigest")) != 0)
         return "its spec differs";
     return "";
 }
@@ -117,13 +102,13 @@ static int report_peers(const struct screen *screen, const json_t *status, const
         const json_t *peer = json_array_get(peers, i);
         const char *remark = remark_on_peer(status, peer);
         struct time_text silence = duration_of(peer, "lastContactMs");
-        bool next = strcmp(text_of(peer, "address"), text_of(instance, "next")) == 0;
+        bool next = strcmp(json_text_at(peer, "address"), json_text_at(instance, "next")) == 0;
 
-        table_add(&table, TONE_PLAIN, "%s", text_of(peer, "address"));
-        table_add(&table, TONE_PLAIN, "%s", text_of(peer, "name"));
+        table_add(&table, TONE_PLAIN, "%s", json_text_at(peer, "address"));
+        table_add(&table, TONE_PLAIN, "%s", json_text_at(peer, "name"));
         add_state(&table, peer, "state");
-        table_add(&table, TONE_PLAIN, "%.0lld", number_of(peer, "priority"));
-        table_add(&table, TONE_PLAIN, "%s", text_of(peer, "version"));
+        table_add(&table, TONE_PLAIN, "%.0lld", json_number_at(peer, "priority"));
+        table_add(&table, TONE_PLAIN, "%s", json_text_at(peer, "version"));
         table_add(&table, TONE_PLAIN, "%s%s", silence.text, *silence.text ? " ago" : "never");
         if (*remark)
             table_add(&table, TONE_DOUBTFUL, "%s", remark);
@@ -136,21 +121,22 @@ static int report_peers(const struct screen *screen, const json_t *status, const
 static int report_instance(const struct screen *screen, const json_t *status,
                            const json_t *instance)
 {
-    const char *state = text_of(instance, "state"), *holder = text_of(instance, "holder");
-    const char *interface = text_of(instance, "interface");
+    const char *state = json_text_at(instance, "state"), *holder = json_text_at(instance, "holder");
+    const char *interface = json_text_at(instance, "interface");
     bool here = strcmp(state, "master") == 0;
-    bool next = *holder && *text_of(instance, "next") &&
-                strcmp(text_of(instance, "next"), text_of(instance, "address")) == 0;
+    bool next = *holder && *json_text_at(instance, "next") &&
+                strcmp(json_text_at(instance, "next"), json_text_at(instance, "address")) == 0;
 
     blank_line(screen);
     screen_line(screen, TONE_HEADING, "VIP %s (vrid %lld%s%s)",
-                joined(json_object_get(instance, "virtualIPs")).text, number_of(instance, "vrid"),
-                *interface ? " on " : "", interface);
+                joined(json_object_get(instance, "virtualIPs")).text,
+                json_number_at(instance, "vrid"), *interface ? " on " : "", interface);
     if (!*holder)
         screen_line(screen, TONE_BAD, "  no holder is known");
-    else if (number_of(instance, "holderSince") > 0 && !here)
+    else if (json_number_at(instance, "holderSince") > 0 && !here)
         screen_line(screen, TONE_GOOD, "  held by %s for %s: %s", holder,
-                    age_of(status, instance, "holderSince").text, text_of(instance, "holderCause"));
+                    age_of(status, instance, "holderSince").text,
+                    json_text_at(instance, "holderCause"));
     else
         screen_line(screen, TONE_GOOD, "  held by %s%s", holder, here ? " (this node)" : "");
     screen_line(screen, here ? TONE_PLAIN : tone_of(state), "  this node is %s%s for %s%s", state,
@@ -168,15 +154,15 @@ static int report_backends(const struct screen *screen, const json_t *status)
     struct table table = table_with_headings("BACKEND,STATE,FOR,CONNECTIONS,PROBE,CAUSE");
     for (size_t i = 0; i < json_array_size(backends); i++) {
         const json_t *backend = json_array_get(backends, i);
-        const char *state = text_of(backend, "state"), *rank = text_of(backend, "rank");
+        const char *state = json_text_at(backend, "state"), *rank = json_text_at(backend, "rank");
 
-        table_add(&table, TONE_PLAIN, "%s", text_of(backend, "address"));
+        table_add(&table, TONE_PLAIN, "%s", json_text_at(backend, "address"));
         table_add(&table, tone_of(state), "%s%s%s%s", state, *rank ? ", " : "", rank,
-                  is(backend, "overloaded") ? ", overloaded" : "");
+                  json_flag_at(backend, "overloaded") ? ", overloaded" : "");
         table_add(&table, TONE_PLAIN, "%s", age_of(status, backend, "since").text);
-        table_add(&table, TONE_PLAIN, "%lld", number_of(backend, "connections"));
+        table_add(&table, TONE_PLAIN, "%lld", json_number_at(backend, "connections"));
         table_add(&table, TONE_PLAIN, "%s", duration_of(backend, "probeMs").text);
-        table_add(&table, TONE_PLAIN, "%s", text_of(backend, "cause"));
+        table_add(&table, TONE_PLAIN, "%s", json_text_at(backend, "cause"));
     }
     blank_line(screen);
     return table_finish(&table, screen, "");
@@ -184,14 +170,15 @@ static int report_backends(const struct screen *screen, const json_t *status)
 
 static void report_rebalance(const struct screen *screen, const json_t *rebalance)
 {
-    if (!is(rebalance, "enabled") && !is(rebalance, "active")) {
+    if (!json_flag_at(rebalance, "enabled") && !json_flag_at(rebalance, "active")) {
         screen_line(screen, TONE_PLAIN, "Rebalance  off");
         return;
     }
     screen_line(screen, TONE_PLAIN, "Rebalance  %s by %s, skew %.2f, %lld in excess, %lld closed%s",
-                is(rebalance, "active") ? "at work" : "watching", text_of(rebalance, "basis"),
+                json_flag_at(rebalance, "active") ? "at work" : "watching",
+                json_text_at(rebalance, "basis"),
                 json_number_value(json_object_get(rebalance, "skew")),
-                number_of(rebalance, "excess"), number_of(rebalance, "closed"),
+                json_number_at(rebalance, "excess"), json_number_at(rebalance, "closed"),
                 cause_of(rebalance).text);
 }
 
@@ -201,26 +188,26 @@ static void report_parts(const struct screen *screen, const json_t *status)
 
     blank_line(screen);
     if ((part = json_object_get(status, "routes")))
-        screen_line(screen, TONE_PLAIN, "Routes     source: %s", text_of(part, "source"));
+        screen_line(screen, TONE_PLAIN, "Routes     source: %s", json_text_at(part, "source"));
     if ((part = json_object_get(status, "discovery")))
-        screen_line(screen, TONE_PLAIN, "Discovery  %s%s", text_of(part, "state"),
+        screen_line(screen, TONE_PLAIN, "Discovery  %s%s", json_text_at(part, "state"),
                     cause_of(part).text);
     if ((part = json_object_get(status, "proxy")))
         screen_line(screen, TONE_PLAIN,
                     "Proxy      %s, %s, %lld of %lld connections, %lld refused, %lld failed",
-                    text_of(part, "listen"), text_of(part, "algorithm"),
-                    number_of(part, "connections"), number_of(part, "maxConnections"),
-                    number_of(part, "refused"), number_of(part, "failed"));
+                    json_text_at(part, "listen"), json_text_at(part, "algorithm"),
+                    json_number_at(part, "connections"), json_number_at(part, "maxConnections"),
+                    json_number_at(part, "refused"), json_number_at(part, "failed"));
     if ((part = json_object_get(status, "external")))
-        screen_line(screen, TONE_PLAIN, "External   %s, %s, %s%s", text_of(part, "type"),
-                    text_of(part, "path"), text_of(part, "state"), cause_of(part).text);
+        screen_line(screen, TONE_PLAIN, "External   %s, %s, %s%s", json_text_at(part, "type"),
+                    json_text_at(part, "path"), json_text_at(part, "state"), cause_of(part).text);
     if ((part = json_object_get(status, "rebalance")))
         report_rebalance(screen, part);
     if ((part = json_object_get(json_object_get(status, "channel"), "flows")))
         screen_line(screen, TONE_PLAIN,
                     "Clients    %lld here, %lld on peers, %lld forwarded, %lld woken so far",
-                    number_of(part, "own"), number_of(part, "mirrored"),
-                    number_of(part, "forwarded"), number_of(part, "woken"));
+                    json_number_at(part, "own"), json_number_at(part, "mirrored"),
+                    json_number_at(part, "forwarded"), json_number_at(part, "woken"));
 }
 
 static int report_transitions(const struct screen *screen, const json_t *status)
@@ -234,10 +221,10 @@ static int report_transitions(const struct screen *screen, const json_t *status)
     for (size_t i = count - MIN(count, SHOWN_TRANSITIONS); i < count; i++) {
         const json_t *transition = json_array_get(transitions, i);
         table_add(&table, TONE_PLAIN, "%s", age_of(status, transition, "time").text);
-        table_add(&table, TONE_PLAIN, "%s", text_of(transition, "subject"));
-        table_add(&table, TONE_PLAIN, "%s", text_of(transition, "from"));
+        table_add(&table, TONE_PLAIN, "%s", json_text_at(transition, "subject"));
+        table_add(&table, TONE_PLAIN, "%s", json_text_at(transition, "from"));
         add_state(&table, transition, "to");
-        table_add(&table, TONE_PLAIN, "%s", text_of(transition, "cause"));
+        table_add(&table, TONE_PLAIN, "%s", json_text_at(transition, "cause"));
     }
     blank_line(screen);
     return table_finish(&table, screen, "");
@@ -258,11 +245,11 @@ static void report_warnings(const struct screen *screen, const json_t *warnings)
 int report_status(const struct screen *screen, const json_t *status)
 {
     const json_t *instances = json_object_get(status, "instances");
-    const char *mode = text_of(status, "mode");
+    const char *mode = json_text_at(status, "mode");
     int result = 0;
 
-    screen_line(screen, TONE_HEADING, "cplb %s, %s on %s, up %s", text_of(status, "version"),
-                strcmp(mode, "run") == 0 ? "controller" : mode, text_of(status, "node"),
+    screen_line(screen, TONE_HEADING, "cplb %s, %s on %s, up %s", json_text_at(status, "version"),
+                strcmp(mode, "run") == 0 ? "controller" : mode, json_text_at(status, "node"),
                 age_of(status, status, "startedAt").text);
     for (size_t i = 0; i < json_array_size(instances) && result == 0; i++)
         result = report_instance(screen, status, json_array_get(instances, i));
@@ -287,8 +274,8 @@ static void add_bytes(struct table *table, long long bytes)
 
 static int compare_ages(const void *a, const void *b)
 {
-    long long first = number_of(*(const json_t *const *)a, "ageMs");
-    long long second = number_of(*(const json_t *const *)b, "ageMs");
+    long long first = json_number_at(*(const json_t *const *)a, "ageMs");
+    long long second = json_number_at(*(const json_t *const *)b, "ageMs");
     return (first < second) - (first > second);
 }
 
@@ -305,13 +292,13 @@ int report_connections(const struct screen *screen, const json_t *connections)
     struct table table =
         table_with_headings("CLIENT,SERVICE,BACKEND,AGE,IDLE,FROM CLIENT,TO CLIENT");
     for (size_t i = 0; i < count; i++) {
-        table_add(&table, TONE_PLAIN, "%s", text_of(sorted[i], "client"));
-        table_add(&table, TONE_PLAIN, "%s", text_of(sorted[i], "service"));
-        table_add(&table, TONE_PLAIN, "%s", text_of(sorted[i], "backend"));
+        table_add(&table, TONE_PLAIN, "%s", json_text_at(sorted[i], "client"));
+        table_add(&table, TONE_PLAIN, "%s", json_text_at(sorted[i], "service"));
+        table_add(&table, TONE_PLAIN, "%s", json_text_at(sorted[i], "backend"));
         table_add(&table, TONE_PLAIN, "%s", duration_of(sorted[i], "ageMs").text);
         table_add(&table, TONE_PLAIN, "%s", duration_of(sorted[i], "idleMs").text);
-        add_bytes(&table, number_of(sorted[i], "bytesFromClient"));
-        add_bytes(&table, number_of(sorted[i], "bytesToClient"));
+        add_bytes(&table, json_number_at(sorted[i], "bytesFromClient"));
+        add_bytes(&table, json_number_at(sorted[i], "bytesToClient"));
     }
     free((void *)sorted);
     return table_finish(&table, screen, "");

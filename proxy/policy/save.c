@@ -6,6 +6,7 @@
  */
 #include "proxy/policy/backend.h"
 
+#include "base/json.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -86,37 +87,27 @@ json_t *pool_save(struct pool *pool, UNUSED msec_t now)
     return complete(saved, failed);
 }
 
-static json_int_t number_at(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
-
-static const char *text_of(const json_t *value)
-{
-    return json_is_string(value) ? json_string_value(value) : "";
-}
-
 static bool read_address(struct endpoint *address, const json_t *value)
 {
-    return endpoint_parse(address, text_of(value), 0, NULL) >= 0;
+    return endpoint_parse(address, json_text(value), 0, NULL) >= 0;
 }
 
 static int read_service(const struct pool *pool, const json_t *saved)
 {
-    return pool_find_service(pool, (uint16_t)number_at(saved, "port"));
+    return pool_find_service(pool, (uint16_t)json_number_at(saved, "port"));
 }
 
 static void restore_target(struct target *target, const json_t *saved)
 {
     for (enum health_state state = HEALTH_UNCHECKED; state <= HEALTH_DOWN; state++) {
-        if (strcmp(text_of(json_object_get(saved, "state")), health_state_name(state)) == 0)
+        if (strcmp(json_text(json_object_get(saved, "state")), health_state_name(state)) == 0)
             target->health.state = state;
     }
     target->health.readiness_unknown = json_is_true(json_object_get(saved, "readinessUnknown"));
-    text_copy(target->cause, sizeof(target->cause), text_of(json_object_get(saved, "cause")));
-    target->since = number_at(saved, "since");
-    target->connections_total = number_at(saved, "connectionsTotal");
-    target->dial_failures_total = number_at(saved, "dialFailures");
+    text_copy(target->cause, sizeof(target->cause), json_text(json_object_get(saved, "cause")));
+    target->since = json_number_at(saved, "since");
+    target->connections_total = json_number_at(saved, "connectionsTotal");
+    target->dial_failures_total = json_number_at(saved, "dialFailures");
 }
 
 static int restore_backend(struct pool *pool, const json_t *saved, msec_t now)
@@ -129,11 +120,11 @@ static int restore_backend(struct pool *pool, const json_t *saved, msec_t now)
         return -ENOMEM;
 
     backend->drained = json_is_true(json_object_get(saved, "drained"));
-    backend->drained_at = number_at(saved, "drainedAt");
-    backend->share.spared_until = number_at(saved, "sparedUntil");
-    backend->ranked_at = number_at(saved, "rankedAt");
+    backend->drained_at = json_number_at(saved, "drainedAt");
+    backend->share.spared_until = json_number_at(saved, "sparedUntil");
+    backend->ranked_at = json_number_at(saved, "rankedAt");
     for (enum rank rank = RANK_ACTIVE; rank <= RANK_FAILED && backend->listed; rank++) {
-        if (strcmp(text_of(json_object_get(saved, "rank")), rank_name(rank)) == 0)
+        if (strcmp(json_text(json_object_get(saved, "rank")), rank_name(rank)) == 0)
             backend->rank = rank;
     }
 
@@ -153,11 +144,11 @@ static void restore_service(struct pool *pool, struct service *service, const js
     size_t index;
     const json_t *entry;
 
-    service->turn = (size_t)number_at(saved, "turn") % MAX(pool->route_count, 1);
+    service->turn = (size_t)json_number_at(saved, "turn") % MAX(pool->route_count, 1);
     json_array_foreach (json_object_get(saved, "affinity"), index, entry) {
         struct ip client;
         struct endpoint address;
-        if (ip_parse(&client, text_of(json_array_get(entry, 0))) < 0 ||
+        if (ip_parse(&client, json_text(json_array_get(entry, 0))) < 0 ||
             !read_address(&address, json_array_get(entry, 1)))
             continue;
         struct backend *backend = pool_find(pool, &address);
@@ -189,13 +180,13 @@ static int restore(struct pool *pool, const json_t *saved, msec_t now)
         if (service >= 0)
             restore_service(pool, &pool->services[service], each);
     }
-    pool->rebalancer.closed = number_at(saved, "closed");
+    pool->rebalancer.closed = json_number_at(saved, "closed");
     return 0;
 }
 
 int pool_restore(struct pool *pool, const json_t *saved, msec_t now)
 {
-    if (number_at(saved, "version") != SAVE_VERSION)
+    if (json_number_at(saved, "version") != SAVE_VERSION)
         return 0;
     pthread_mutex_lock(&pool->lock);
     int result = restore(pool, saved, now);
