@@ -122,6 +122,8 @@ static json_t *save_stream(const struct stream *stream, struct handoff *handoff)
         set_field(&saved, "socket", handoff_give(handoff, stream->from->fd));
     if (stream->from->failed)
         set_field(&saved, "failed", json_true());
+    if (stream->from->hung_up)
+        set_field(&saved, "hungUp", json_true());
     if (stream->ended)
         set_field(&saved, "ended", json_true());
     if (stream->finished)
@@ -141,6 +143,7 @@ static bool restore_stream(struct stream *stream, struct capacity *capacity, con
     const json_t *pipe = json_object_get(saved, "pipe");
     stream->from->fd = socket ? handoff_adopt(socket) : -1;
     stream->from->failed = json_flag_at(saved, "failed");
+    stream->from->hung_up = json_flag_at(saved, "hungUp");
     stream->delivered = json_number_at(saved, "delivered");
     stream->ended = json_flag_at(saved, "ended");
     stream->finished = json_flag_at(saved, "finished");

@@ -153,6 +153,8 @@ START_TEST(a_reset_long_after_a_close_costs_a_slow_reader_no_byte)
     rig_await(&rig, unacknowledged(pair.server) == 0);
     pair_open(&rig, &server); /* by now the worker has seen the FIN */
     reset_socket(pair.server);
+    if (_i == 2)
+        rig_upgrade(&rig);
     pair_open(&rig, &server);
 
     expect_pattern(pair.client, read, size - read);
@@ -377,7 +379,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_reset_passes_as_a_reset_after_the_bytes_before_it, 0, 2);
     tcase_add_loop_test(tests, a_reset_passes_while_the_buffers_are_full, 0, 4);
     tcase_add_loop_test(tests, a_reset_after_a_half_close_ends_the_connection, 0, 2);
-    tcase_add_loop_test(tests, a_reset_long_after_a_close_costs_a_slow_reader_no_byte, 0, 2);
+    tcase_add_loop_test(tests, a_reset_long_after_a_close_costs_a_slow_reader_no_byte, 0, 3);
     tcase_add_loop_test(tests, a_slow_reader_holds_back_its_sender_and_nobody_else, 0, 2);
     tcase_add_test(tests, a_sender_that_is_held_back_does_not_wake_the_worker);
     tcase_add_loop_test(tests, urgent_data_neither_stalls_nor_ends_a_stream, 0, 2);
