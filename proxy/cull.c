@@ -1,6 +1,7 @@
 #include "proxy/cull.h"
 
 #include "proxy/dial.h"
+#include "proxy/sockets.h"
 
 #include <stdlib.h>
 
@@ -39,6 +40,13 @@ static void survey(struct crew *crew, struct selection *selection)
         crew_visit(crew, note_activity, selection);
 }
 
+/* A slow reader can take long over what is left in the kernel, while nothing passes here. */
+static bool is_still_delivering(const struct connection *connection)
+{
+    return socket_has_bytes_on_their_way(connection->client.fd) ||
+           socket_has_bytes_on_their_way(connection->server.fd);
+}
+
 static void reset_if_selected(struct worker *worker, struct connection *connection, void *context)
 {
     struct selection *selection = context;
@@ -46,6 +54,11 @@ static void reset_if_selected(struct worker *worker, struct connection *connecti
     if (selection->reset == selection->limit || connection->active_at > selection->threshold ||
         (tied && selection->ties == 0) || !selection->covers(worker, connection, selection->rule))
         return;
+    if (is_still_delivering(connection)) {
+        connection->active_at = worker->now;
+        if (!selection->covers(worker, connection, selection->rule))
+            return;
+    }
     selection->ties -= tied;
     selection->reset++;
     connection_reset(worker, connection);
@@ -106,18 +119,34 @@ size_t cull_for_pool(struct crew *crew, const struct cut *cut)
     return reset_quietest(crew, &selection, cut->limit);
 }
 
-static void reset_if_flow(struct worker *worker, struct connection *connection, void *context)
+static int compare_flows(const void *a, const void *b)
 {
-    const struct flow *flow = context;
-    if (connection->flow.client.port == flow->client.port &&
-        endpoint_equal(&connection->flow.client, &flow->client) &&
-        endpoint_equal(&connection->flow.service, &flow->service))
+    const struct flow *first = a, *second = b;
+    int order = endpoint_compare(&first->client, &second->client);
+    return order ? order : endpoint_compare(&first->service, &second->service);
+}
+
+static void reset_if_lost(struct worker *worker, struct connection *connection, void *context)
+{
+    const struct lost_flows *lost = context;
+    if (bsearch(&connection->flow, lost->flows, lost->count, sizeof(struct flow), compare_flows))
         connection_reset(worker, connection);
 }
 
-void cull_flow(struct crew *crew, const struct flow *flow)
+void cull_flow_later(struct crew *crew, struct lost_flows *lost, const struct flow *flow)
 {
-    crew_visit(crew, reset_if_flow, (void *)flow);
+    if (lost->count == ARRAY_SIZE(lost->flows))
+        cull_flows(crew, lost);
+    lost->flows[lost->count++] = *flow;
+}
+
+void cull_flows(struct crew *crew, struct lost_flows *lost)
+{
+    if (lost->count == 0)
+        return;
+    qsort(lost->flows, lost->count, sizeof(struct flow), compare_flows);
+    crew_visit(crew, reset_if_lost, lost);
+    lost->count = 0;
 }
 
 struct wind_down wind_down_begin(msec_t grace, msec_t now)

@@ -5,7 +5,16 @@
 
 /* Returns how many connections it reset. */
 size_t cull_for_pool(struct crew *crew, const struct cut *cut);
-void cull_flow(struct crew *crew, const struct flow *flow);
+
+/* A split brain loses thousands at once. They are gathered, since each search visits them all. */
+struct lost_flows {
+    size_t count;
+    struct flow flows[1024];
+};
+
+/* Its connection is reset by the next cull_flows, or sooner. */
+void cull_flow_later(struct crew *crew, struct lost_flows *lost, const struct flow *flow);
+void cull_flows(struct crew *crew, struct lost_flows *lost);
 
 struct wind_down {
     msec_t grace, deadline;

@@ -27,6 +27,9 @@ struct proxy {
     struct wind_down wind_down;
     task_fn stopped; /* NULL unless it is winding down */
     void *stopped_context;
+
+    struct timer *lost_timer;
+    struct lost_flows lost; /* empty while the workers are paused */
 };
 
 static size_t worker_count(const struct balance_settings *settings)
@@ -197,6 +200,12 @@ static void on_stop_timer(void *context)
         timer_at(proxy->stop_timer, next);
 }
 
+static void reset_lost_flows(void *context)
+{
+    struct proxy *proxy = context;
+    cull_flows(&proxy->crew, &proxy->lost);
+}
+
 static int restore(struct proxy *proxy, const json_t *saved, struct error *error)
 {
     json_int_t version = json_integer_value(json_object_get(saved, "version"));
@@ -224,6 +233,7 @@ static int start(struct proxy *proxy, uv_loop_t *loop, const struct proxy_settin
     struct pool **pool = &proxy->crew.shared.pool;
     if (pool_new(pool, &settings->balance, rng_next(&rng)) < 0 ||
         timer_new(&proxy->stop_timer, loop, on_stop_timer, proxy) < 0 ||
+        timer_new(&proxy->lost_timer, loop, reset_lost_flows, proxy) < 0 ||
         former_init(&proxy->former, loop, &proxy->crew) < 0)
         return error_no_memory(error);
     int result = saved ? restore(proxy, saved, error) : 0;
@@ -269,6 +279,7 @@ void proxy_free(struct proxy *proxy)
         return;
     monitor_free(proxy->monitor);
     timer_free(proxy->stop_timer);
+    timer_free(proxy->lost_timer);
     former_deinit(&proxy->former);
     dismiss_workers(proxy, 0);
     entrance_free(proxy->settings.entrance);
@@ -302,8 +313,11 @@ void proxy_set_tunnel(struct proxy *proxy, const struct tunnel *tunnel)
 
 void proxy_reset_flow(struct proxy *proxy, const struct flow *flow)
 {
-    if (proxy->crew.running)
-        cull_flow(&proxy->crew, flow);
+    if (!proxy->crew.running)
+        return;
+    if (proxy->lost.count == 0)
+        timer_after(proxy->lost_timer, 0);
+    cull_flow_later(&proxy->crew, &proxy->lost, flow);
 }
 
 void proxy_wind_down(struct proxy *proxy, msec_t grace, task_fn done, void *context)
@@ -356,6 +370,7 @@ json_t *proxy_save(struct proxy *proxy, struct handoff *handoff)
     if (proxy->stopped)
         return NULL;
     former_close(&proxy->former);
+    reset_lost_flows(proxy);
     crew_set_running(crew, false);
     // clang-format off
     json_t *saved = json_pack("{si ss so so so so}",

@@ -62,7 +62,7 @@ int proxy_set_credentials(struct proxy *proxy, const struct credentials *credent
 /* The forward proxy for dials and probes from now on; NULL for none. It is copied. */
 void proxy_set_tunnel(struct proxy *proxy, const struct tunnel *tunnel);
 
-/* Resets that connection, if it is here. */
+/* Resets that connection, if it is here, by the next turn of the loop. */
 void proxy_reset_flow(struct proxy *proxy, const struct flow *flow);
 /*
  * Closes the listener, lets busy connections finish within `grace`, resets the rest spread over it,

@@ -31,14 +31,40 @@ START_TEST(only_connections_to_a_virtual_ip_are_flows_and_one_can_be_reset)
     ck_assert_int_eq(rig.flows_opened, 2);
 
     proxy_reset_flow(rig.proxy, &(struct flow){flow.client, endpoint_of("127.0.0.100:1")});
+    rig_turn(&rig, clock_now(), "a turn");
     pair_check(cut);
     proxy_reset_flow(rig.proxy, &flow);
+    rig_await(&rig, rig.flows_closed > 0);
     expect_reset(cut.client);
     expect_reset(cut.server);
     ck_assert_int_eq(rig.flows_closed, 1);
     pair_check(kept);
     rig_stop(&rig);
     expect_reset(kept.client);
+}
+
+START_TEST(flows_that_are_lost_together_are_reset_together_also_before_an_upgrade)
+{
+    enum { CLIENTS = 100 };
+    struct rig rig;
+    struct server server = start_on_virtual_ip(&rig);
+    struct pair pairs[CLIENTS];
+    for (size_t i = 0; i < CLIENTS; i++)
+        pairs[i] = pair_open(&rig, &server);
+    for (size_t i = 1; i < CLIENTS; i++)
+        proxy_reset_flow(rig.proxy,
+                         &(struct flow){local_endpoint(pairs[i].client), rig.settings.listen});
+    ck_assert_int_eq(rig.flows_closed, 0);
+
+    if (_i) {
+        rig.settings.listen = endpoint_of(":6444");
+        rig_upgrade(&rig);
+    }
+    rig_await(&rig, rig_figure(&rig, "connections") == 1);
+    for (size_t i = 1; i < CLIENTS; i++)
+        expect_reset(pairs[i].client);
+    pair_check(pairs[0]);
+    rig_stop(&rig);
 }
 
 START_TEST(a_dead_hosts_connections_are_reset_and_others_stay)
@@ -159,6 +185,24 @@ START_TEST(a_wind_down_waits_for_an_answer_but_not_for_an_idle_client)
     rig_stop(&rig);
 }
 
+START_TEST(a_wind_down_waits_for_an_answer_that_is_still_in_the_kernel)
+{
+    enum { SIZE = 512 << 10 };
+    struct rig rig;
+    struct server server = rig_start_with_server(&rig);
+    struct pair slow = pair_open(&rig, &server);
+    put_pattern(slow.server, 0, SIZE);
+    rig_await(&rig, rig_figure(&rig, "bytesToClients") > SIZE);
+    struct pair idle = pair_open(&rig, &server);
+
+    bool done = false;
+    proxy_wind_down(rig.proxy, MINUTES(10), note_done, &done);
+    rig_await(&rig, rig_figure(&rig, "connections") < 2);
+    expect_pattern(slow.client, 0, SIZE);
+    expect_reset(idle.client);
+    rig_stop(&rig);
+}
+
 START_TEST(a_wind_down_spreads_its_resets_and_ends_with_the_grace)
 {
     enum { GRACE = 1500, CLIENTS = 40 };
@@ -189,9 +233,12 @@ START_TEST(a_wind_down_spreads_its_resets_and_ends_with_the_grace)
 void add_tests(TCase *tests)
 {
     tcase_add_test(tests, only_connections_to_a_virtual_ip_are_flows_and_one_can_be_reset);
+    tcase_add_loop_test(
+        tests, flows_that_are_lost_together_are_reset_together_also_before_an_upgrade, 0, 2);
     tcase_add_test(tests, a_dead_hosts_connections_are_reset_and_others_stay);
     tcase_add_loop_test(tests, a_drain_cuts_h2_connections_the_quietest_first_and_no_others, 0, 2);
     tcase_add_test(tests, without_connections_a_wind_down_ends_at_once_and_frees_the_port);
     tcase_add_test(tests, a_wind_down_waits_for_an_answer_but_not_for_an_idle_client);
+    tcase_add_test(tests, a_wind_down_waits_for_an_answer_that_is_still_in_the_kernel);
     tcase_add_test(tests, a_wind_down_spreads_its_resets_and_ends_with_the_grace);
 }
