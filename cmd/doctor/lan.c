@@ -31,6 +31,7 @@ struct claimant {
 struct ear {
     const struct place *place;
     int membership;
+    bool held_at_first;
     struct claimant claimants[MAX_CLAIMANTS];
     size_t claimant_count;
 };
@@ -200,14 +201,17 @@ static void run_survey(struct survey *survey)
     }
 }
 
-/* A host that no longer answers has passed the VIP on. */
+static bool holds_here(const struct exam *exam, const struct place *place)
+{
+    return network_address(exam->network, place->link.ifindex, &place->instance->virtual_ips[0].ip);
+}
+
+/* A host that no longer answers has passed the VIP on, perhaps to this one at the last moment. */
 static void judge(struct exam *exam, const struct ear *ear, msec_t recent)
 {
     const struct instance_settings *instance = ear->place->instance;
-    const struct ip *vip = &instance->virtual_ips[0].ip;
-    const struct ip *holder = network_address(exam->network, ear->place->link.ifindex, vip)
-                                  ? &ear->place->link.source
-                                  : NULL;
+    const struct ip *holder =
+        ear->held_at_first && holds_here(exam, ear->place) ? &ear->place->link.source : NULL;
     for (size_t i = 0; i < ear->claimant_count; i++) {
         const struct claimant *claimant = &ear->claimants[i];
         if (!ip_is_set(&claimant->answered_for) || claimant->answered_at < recent)
@@ -239,7 +243,8 @@ static int open_ear(struct survey *survey, const struct place *place)
         sockets[NEIGHBOURS].fd = neighbour_open(family);
     }
     struct ear *ear = &survey->ears[survey->count++];
-    *ear = (struct ear){place, overhear_join(family, place->link.ifindex)};
+    *ear = (struct ear){place, overhear_join(family, place->link.ifindex),
+                        holds_here(survey->exam, place)};
     return MIN(ear->membership, MIN(sockets[ADVERTS].fd, sockets[NEIGHBOURS].fd));
 }
 
