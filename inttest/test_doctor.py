@@ -178,6 +178,8 @@ COMMIT
 
 
 def test_a_vip_that_does_not_fit_the_interface(lab):
+    # Added along with the node's address, it would count as configured rather than left over.
+    holds_for(lambda: lab.c1.has_address(lab.c1.address), 2)
     lab.c1.ip("address add 192.0.2.102/24 dev eth0")
     lines = findings(lab.c1, make_spec("2001:db8:1::100/64", backends=None, instances=[
         {"virtualIPs": ["192.0.2.101/32", "192.0.2.102/24"], "authPass": "a"},

@@ -147,7 +147,7 @@ def test_a_reload_swaps_the_kind_of_balancer_and_keeps_override_and_drains(lab):
     daemon.reload(external)
     wait_until(lambda: B in rendered.read_text())
     assert A not in rendered.read_text() and C not in rendered.read_text()
-    assert daemon.backends() == {B: "unchecked", C: "drained"}
+    wait_until(lambda: daemon.backends() == {B: "up", C: "drained"})
 
     daemon.reload(make_spec(keepalived={"disableLoadBalancer": True}))
     assert daemon.backends() == {}

@@ -143,8 +143,11 @@ START_TEST(a_proxy_that_hangs_up_or_never_ends_its_answer_fails_the_dial)
 START_TEST(an_exempt_backend_is_dialled_directly)
 {
     struct rig rig;
-    start_with_tunnel(&rig, &dialogues[0]);
+    struct server forward = start_with_tunnel(&rig, &dialogues[0]);
     struct server direct = server_open("127.0.0.1");
+    struct tunnel tunnel = {.type = dialogues[0].type, .address = forward.address};
+    tunnel.exemptions[tunnel.exemption_count++].prefix = (struct prefix){direct.address.ip, 32};
+    proxy_set_tunnel(rig.proxy, &tunnel);
     rig_route(&rig, &direct, 1);
     pair_open(&rig, &direct);
     rig_stop(&rig);
