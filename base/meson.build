@@ -15,6 +15,7 @@ sources += files(
   'loop.c',
   'loop_thread.c',
   'random.c',
+  'settings.c',
   'text.c',
   'thread.c',
 )

@@ -5,6 +5,7 @@
 #include "base/address.h"
 #include "base/clock.h"
 
+#include <jansson.h>
 #include <net/if.h>
 
 enum {
@@ -40,6 +41,12 @@ struct instance_settings {
     size_t unicast_peer_count;
     uint32_t address_label;
 };
+
+/* A VRID names an instance only within one family (RFC 9568, section 3). */
+bool settings_same_instance(const struct instance_settings *a, const struct instance_settings *b);
+bool settings_have_vip(const struct instance_settings *settings, const struct ip *ip);
+/* Whether what was saved for an upgrade, with a "vrid" and a "firstVIP", is this instance's. */
+bool settings_match_saved(const struct instance_settings *settings, const json_t *saved);
 
 enum auth_mode { AUTH_OFF, AUTH_RECEIVE_ONLY, AUTH_PERMISSIVE, AUTH_ENFORCE };
 

@@ -14,14 +14,6 @@ bool link_reaches(const struct vrrp_link *link, const struct ip *ip)
     return ip_is_link_local(ip);
 }
 
-bool settings_have_vip(const struct instance_settings *settings, const struct ip *ip)
-{
-    for (size_t i = 0; i < settings->virtual_ip_count; i++)
-        if (ip_equal(&settings->virtual_ips[i].ip, ip))
-            return true;
-    return false;
-}
-
 bool settings_list_peer(const struct instance_settings *settings, const struct ip *ip)
 {
     return ip_among(ip, settings->unicast_peers, settings->unicast_peer_count);

@@ -10,7 +10,6 @@ struct gate {
 };
 
 bool link_reaches(const struct vrrp_link *link, const struct ip *ip);
-bool settings_have_vip(const struct instance_settings *settings, const struct ip *ip);
 bool settings_list_peer(const struct instance_settings *settings, const struct ip *ip);
 
 enum drop gate_check_advert(const struct gate *gate, struct sequences *sequences,

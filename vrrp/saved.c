@@ -144,13 +144,8 @@ void saved_restore_instances(struct vrrp *vrrp, const json_t *saved)
     size_t index;
 
     json_array_foreach (json_object_get(saved, "instances"), index, item) {
-        struct ip vip = address(json_object_get(item, "firstVIP"));
-
-        for_each_instance (instance, vrrp) {
-            const struct instance_settings *settings = &instance->member.settings;
-
-            if (settings->vrid == number(item, "vrid") && settings_have_vip(settings, &vip))
+        for_each_instance (instance, vrrp)
+            if (settings_match_saved(&instance->member.settings, item))
                 restore_instance(instance, item, clock_now() - number(saved, "savedAt"));
-        }
     }
 }

@@ -7,11 +7,6 @@
 #include <openssl/crypto.h>
 #include <stdlib.h>
 
-static bool is_same_instance(const struct instance_settings *a, const struct instance_settings *b)
-{
-    return a->vrid == b->vrid && a->family == b->family;
-}
-
 static bool is_among(const struct vrrp_instance *instance, struct vrrp_instance *const *list,
                      size_t count)
 {
@@ -42,7 +37,7 @@ static int gather(struct vrrp *vrrp, const struct vrrp_settings *settings,
     for (size_t i = 0; i < settings->instance_count; i++) {
         next[i] = NULL;
         for_each_instance (instance, vrrp)
-            if (is_same_instance(&instance->member.settings, &settings->instances[i]) &&
+            if (settings_same_instance(&instance->member.settings, &settings->instances[i]) &&
                 !is_among(instance, next, i))
                 next[i] = instance;
         if (next[i] || (next[i] = instance_new(vrrp)))

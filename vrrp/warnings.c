@@ -39,7 +39,7 @@ static void warn(const struct vrrp_instance *instance, const char *topic, const 
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    snprintf(key, sizeof key, WARNING_PREFIX "%u/%s/%s", settings->vrid, topic,
+    snprintf(key, sizeof key, WARNING_PREFIX "%u/%u/%s/%s", settings->vrid, settings->family, topic,
              peer ? IP_TEXT(peer) : "");
     warning_raise_for(key, LIFETIME + (peer ? 0 : 2 * settings->advert_interval), "vrid %u: %s",
                       settings->vrid, text);

@@ -51,14 +51,6 @@ static struct pollfd *sockets_of(struct survey *survey, int family)
     return &survey->sockets[family == AF_INET ? 0 : SOCKETS_PER_FAMILY];
 }
 
-static bool has_vip(const struct instance_settings *instance, const struct ip *ip)
-{
-    for (size_t i = 0; i < instance->virtual_ip_count; i++)
-        if (ip_equal(&instance->virtual_ips[i].ip, ip))
-            return true;
-    return false;
-}
-
 /* NULL for one of this host's own interfaces, and past the limit. */
 static struct claimant *claimant_of(const struct exam *exam, struct ear *ear, const struct mac *mac)
 {
@@ -100,7 +92,7 @@ static void note_advert(struct exam *exam, struct ear *ear, const struct overhea
     bool ours = false;
     for (size_t i = 0; i < heard->advert.address_count && !ours; i++) {
         address = ip_from_bytes(instance->family, heard->advert.addresses + i * ip_size(sender));
-        ours = has_vip(instance, &address);
+        ours = settings_have_vip(instance, &address);
     }
     if (!ours && heard->advert.vrid == instance->vrid)
         exam_find(exam, PROBLEM, "vrid",
@@ -140,7 +132,7 @@ static int receive(struct survey *survey, int family, int kind)
         struct claimant *claimant = NULL;
         if (kind == ADVERTS)
             note_advert(survey->exam, ear, &heard);
-        else if (has_vip(place->instance, &sighting.address))
+        else if (settings_have_vip(place->instance, &sighting.address))
             claimant = claimant_of(survey->exam, ear, &sighting.mac);
         if (claimant) {
             claimant->answered_for = sighting.address;

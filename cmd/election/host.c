@@ -230,7 +230,7 @@ void host_adopt(struct host *host, struct seating *seating, struct vrrp *vrrp)
 {
     for_each_seat (seat, seating) {
         seat->instance = vrrp_instance_at(vrrp, seat - seating->seats);
-        struct seat *old = host_seat(host, seat->settings->vrid);
+        struct seat *old = host_seat(host, seat->settings);
         if (old && old->instance == seat->instance)
             seat_carry_over(seat, old);
     }
@@ -241,11 +241,11 @@ void host_adopt(struct host *host, struct seating *seating, struct vrrp *vrrp)
     publish_rules_now(host);
 }
 
-struct seat *host_seat(const struct host *host, uint8_t vrid)
+struct seat *host_seat(const struct host *host, const struct instance_settings *instance)
 {
     if (host->seating)
         for_each_seat (seat, host->seating)
-            if (seat->settings->vrid == vrid && seat->instance)
+            if (settings_same_instance(seat->settings, instance) && seat->instance)
                 return seat;
     return NULL;
 }
@@ -330,12 +330,21 @@ json_t *host_save(const struct host *host)
     for_each_seat (seat, host->seating) {
         const struct seat_state *state = &seat->state;
         json_list_add(&seats,
-                      json_pack("{s:i, s:i, s:o, s:I, s:b}", "vrid", seat->settings->vrid,
-                                "ifindex", state->link.ifindex, "interface",
-                                text_to_json(state->link.name), "lingerUntil",
-                                (json_int_t)state->linger_until, "loopBack", state->loop_back));
+                      json_pack("{s:i, s:s, s:i, s:o, s:I, s:b}", "vrid", seat->settings->vrid,
+                                "firstVIP", IP_TEXT(&seat->settings->virtual_ips[0].ip), "ifindex",
+                                state->link.ifindex, "interface", text_to_json(state->link.name),
+                                "lingerUntil", (json_int_t)state->linger_until, "loopBack",
+                                state->loop_back));
     }
     return json_pack("{s:o, s:o}", "seats", seats, "labels", labels_save(&host->labels));
+}
+
+static struct seat *saved_seat(const struct host *host, const json_t *saved)
+{
+    for_each_seat (seat, host->seating)
+        if (settings_match_saved(seat->settings, saved))
+            return seat;
+    return NULL;
 }
 
 int host_restore(struct host *host, const json_t *saved)
@@ -343,12 +352,12 @@ int host_restore(struct host *host, const json_t *saved)
     size_t i;
     json_t *item;
     json_array_foreach (json_object_get(saved, "seats"), i, item) {
-        int vrid = 0, ifindex = 0, loop_back = 0;
+        int ifindex = 0, loop_back = 0;
         const char *name = "";
         json_int_t linger_until = 0;
-        json_unpack(item, "{s:i, s:i, s:s, s:I, s:b}", "vrid", &vrid, "ifindex", &ifindex,
-                    "interface", &name, "lingerUntil", &linger_until, "loopBack", &loop_back);
-        struct seat *seat = host_seat(host, vrid);
+        json_unpack(item, "{s:i, s:s, s:I, s:b}", "ifindex", &ifindex, "interface", &name,
+                    "lingerUntil", &linger_until, "loopBack", &loop_back);
+        struct seat *seat = saved_seat(host, item);
         if (!seat)
             continue;
         seat->state.link.ifindex = ifindex;

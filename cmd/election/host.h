@@ -32,7 +32,7 @@ int host_prepare(struct host *host, struct seating **seating, const struct insta
 void host_adopt(struct host *host, struct seating *seating, struct vrrp *vrrp);
 
 /* NULL if there is none. */
-struct seat *host_seat(const struct host *host, uint8_t vrid);
+struct seat *host_seat(const struct host *host, const struct instance_settings *instance);
 const struct instances *host_instances(const struct host *host);
 bool host_is_holding(const struct host *host);
 

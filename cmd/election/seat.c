@@ -207,14 +207,6 @@ void seat_describe_rules(const struct seat *seat, struct nft_vip *vips)
     }
 }
 
-static bool has_vip(const struct instance_settings *settings, const struct ip *vip)
-{
-    for (size_t i = 0; i < settings->virtual_ip_count; i++)
-        if (ip_equal(&settings->virtual_ips[i].ip, vip))
-            return true;
-    return false;
-}
-
 /* Should the removal fail, the lease runs out. */
 void seat_carry_over(struct seat *seat, struct seat *old)
 {
@@ -224,7 +216,7 @@ void seat_carry_over(struct seat *seat, struct seat *old)
     struct instance_settings dropped = *old->settings;
     dropped.virtual_ip_count = 0;
     for (size_t i = 0; i < old->settings->virtual_ip_count; i++)
-        if (!has_vip(seat->settings, &old->settings->virtual_ips[i].ip))
+        if (!settings_have_vip(seat->settings, &old->settings->virtual_ips[i].ip))
             dropped.virtual_ips[dropped.virtual_ip_count++] = old->settings->virtual_ips[i];
     struct site site = seat_site(old);
     site.settings = &dropped;

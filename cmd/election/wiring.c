@@ -4,14 +4,9 @@
 
 #include <string.h>
 
-static uint8_t vrid_of(const struct vrrp_instance *instance)
-{
-    return vrrp_instance_settings(instance)->vrid;
-}
-
 static struct seat *seat_of(const struct parts *parts, const struct vrrp_instance *instance)
 {
-    return host_seat(parts->host, vrid_of(instance));
+    return host_seat(parts->host, vrrp_instance_settings(instance));
 }
 
 static void update_flows(struct parts *parts, const struct seat *seat)
@@ -23,7 +18,7 @@ static void update_flows(struct parts *parts, const struct seat *seat)
     struct ip own = site_own_address(&site, &seat->settings->virtual_ips[0].ip);
     const struct ip *holder = vrrp_instance_holder(seat->instance);
     struct flows_view view = {
-        .vrid = seat->settings->vrid,
+        .instance = seat->settings,
         .ifindex = site.ifindex,
         .holding = seat->state.holding,
         .holder = holder ? *holder : (struct ip){0},
@@ -44,13 +39,12 @@ void wiring_seat_reconciled(void *context, struct seat *seat)
 /* Flows hears that the VIPs are held from the pass that follows, once they are announced too. */
 static void gain(struct parts *parts, struct seat *seat, const struct vrrp_change *change)
 {
-    uint8_t vrid = seat->settings->vrid;
     bool gave_way = change->reason == VRRP_HANDOVER || change->reason == VRRP_PREEMPTED ||
                     change->reason == VRRP_RESIGNED;
     if (ip_is_set(&change->other) && gave_way)
-        flows_inherit(parts->flows, vrid, &change->other);
+        flows_inherit(parts->flows, seat->settings, &change->other);
     else if (ip_is_set(&change->other) && change->reason != VRRP_RESTORED)
-        flows_peer_gone(parts->flows, vrid, &change->other);
+        flows_peer_gone(parts->flows, seat->settings, &change->other);
     host_take_vips(parts->host, seat);
 }
 
@@ -59,7 +53,7 @@ static void lose(struct parts *parts, struct seat *seat, const struct vrrp_chang
     flows_flush(parts->flows);
     host_release_vips(parts->host, seat, change->reason != VRRP_FAULT);
     if (change->reason == VRRP_RIVAL || change->reason == VRRP_FAULT)
-        flows_abandon(parts->flows, seat->settings->vrid);
+        flows_abandon(parts->flows, seat->settings);
     update_flows(parts, seat);
 }
 
@@ -98,7 +92,7 @@ static void on_peer_changed(void *context, struct vrrp_instance *instance, const
         if (ip_equal(&state->peers[i], peer))
             state->peers[i] = state->peers[--state->peer_count];
     if (event != VRRP_PEER_APPEARED) {
-        flows_peer_gone(parts->flows, vrid_of(instance), peer);
+        flows_peer_gone(parts->flows, vrrp_instance_settings(instance), peer);
         update_flows(parts, seat);
     }
     if (event != VRRP_PEER_GONE && state->peer_count < ARRAY_SIZE(state->peers)) {
@@ -110,7 +104,8 @@ static void on_peer_changed(void *context, struct vrrp_instance *instance, const
 static void on_payload(void *context, struct vrrp_instance *instance, const struct ip *peer,
                        const uint8_t *payload, size_t size)
 {
-    flows_receive(((struct parts *)context)->flows, vrid_of(instance), peer, payload, size);
+    flows_receive(((struct parts *)context)->flows, vrrp_instance_settings(instance), peer, payload,
+                  size);
 }
 
 static void on_prepare_handover(void *context, struct vrrp_instance *instance,
@@ -134,18 +129,19 @@ struct vrrp_events wiring_vrrp_events(struct parts *parts)
     };
 }
 
-static void on_send(void *context, uint8_t vrid, const struct ip *peer, const void *payload,
-                    size_t size)
+static void on_send(void *context, const struct instance_settings *instance, const struct ip *peer,
+                    const void *payload, size_t size)
 {
-    const struct seat *seat = host_seat(((struct parts *)context)->host, vrid);
+    const struct seat *seat = host_seat(((struct parts *)context)->host, instance);
     if (seat)
         vrrp_send(seat->instance, peer, payload, size);
 }
 
-static void on_forward(void *context, uint8_t vrid, const struct flow *flow, const struct ip *via)
+static void on_forward(void *context, const struct instance_settings *instance,
+                       const struct flow *flow, const struct ip *via)
 {
     struct parts *parts = context;
-    struct seat *seat = host_seat(parts->host, vrid);
+    struct seat *seat = host_seat(parts->host, instance);
     if (seat && via && via->family == seat->settings->family)
         seat->state.carrier = *via; /* the seat's next pass puts it into the rules */
     int result = nft_forward(parts->nft, flow, via);
@@ -154,10 +150,11 @@ static void on_forward(void *context, uint8_t vrid, const struct flow *flow, con
                     ENDPOINT_TEXT(&flow->client), strerror(-result));
 }
 
-static void on_forward_unknown(void *context, uint8_t vrid, int family, const struct ip *via)
+static void on_forward_unknown(void *context, const struct instance_settings *instance, int family,
+                               const struct ip *via)
 {
     struct parts *parts = context;
-    struct seat *seat = host_seat(parts->host, vrid);
+    struct seat *seat = host_seat(parts->host, instance);
     if (seat && seat->settings->family == family)
         host_set_predecessor(parts->host, seat, via);
 }
@@ -167,9 +164,9 @@ static void on_lost(void *context, const struct flow *flow)
     outbox_flow_lost(((struct parts *)context)->outbox, flow);
 }
 
-static void on_client_arrived(void *context, uint8_t vrid)
+static void on_client_arrived(void *context, const struct instance_settings *instance)
 {
-    const struct seat *seat = host_seat(((struct parts *)context)->host, vrid);
+    const struct seat *seat = host_seat(((struct parts *)context)->host, instance);
     if (seat)
         vrrp_note_client(seat->instance);
 }

@@ -8,7 +8,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* The least time between batches. After a lull, a connection is reported at once. */
 enum { BATCH = 10 };
@@ -17,9 +16,7 @@ enum { SAVED_VERSION = 1 };
 /* One VRRP instance. */
 struct group {
     struct flows *flows;
-    uint8_t vrid;
-    struct prefix virtual_ips[MAX_VIRTUAL_IPS];
-    size_t virtual_ip_count;
+    struct instance_settings settings;
     unsigned ifindex;
     struct flow_gateways own;
     bool holding, client_arrived;
@@ -45,21 +42,21 @@ static void on_send(void *context, const struct ip *peer, const uint8_t *message
 {
     const struct group *group = context;
     const struct flows_hooks *hooks = &group->flows->hooks;
-    hooks->send(hooks->context, group->vrid, peer, message, size);
+    hooks->send(hooks->context, &group->settings, peer, message, size);
 }
 
 static void on_forward(void *context, const struct flow *flow, const struct ip *via)
 {
     const struct group *group = context;
     const struct flows_hooks *hooks = &group->flows->hooks;
-    hooks->forward(hooks->context, group->vrid, flow, via);
+    hooks->forward(hooks->context, &group->settings, flow, via);
 }
 
 static void on_forward_unknown(void *context, int family, const struct ip *via)
 {
     const struct group *group = context;
     const struct flows_hooks *hooks = &group->flows->hooks;
-    hooks->forward_unknown(hooks->context, group->vrid, family, via);
+    hooks->forward_unknown(hooks->context, &group->settings, family, via);
 }
 
 static void on_reset(void *context, const struct flow *flow)
@@ -83,13 +80,14 @@ static void group_free(struct group *group)
     free(group);
 }
 
-static int group_new(struct group **created, struct flows *flows, uint8_t vrid, const json_t *saved)
+static int group_new(struct group **created, struct flows *flows,
+                     const struct instance_settings *instance, const json_t *saved)
 {
     struct group *group = calloc(1, sizeof(*group));
     if (!group)
         return -ENOMEM;
     group->flows = flows;
-    group->vrid = vrid;
+    group->settings = *instance;
     flow_set_init(&group->inward, 0);
 
     struct flow_actions actions = {group,    on_send, on_forward, on_forward_unknown,
@@ -103,29 +101,23 @@ static int group_new(struct group **created, struct flows *flows, uint8_t vrid, 
     return result;
 }
 
-static struct group *find_group(struct group *const *groups, size_t count, uint8_t vrid)
+static struct group *find_group(struct group *const *groups, size_t count,
+                                const struct instance_settings *instance)
 {
     for (size_t i = 0; i < count; i++)
-        if (groups[i]->vrid == vrid)
+        if (settings_same_instance(&groups[i]->settings, instance))
             return groups[i];
     return NULL;
-}
-
-static bool group_has_vip(const struct group *group, const struct ip *ip)
-{
-    for (size_t i = 0; i < group->virtual_ip_count; i++)
-        if (ip_equal(&group->virtual_ips[i].ip, ip))
-            return true;
-    return false;
 }
 
 static void note_open(struct group *group, const struct flow *flow)
 {
     const struct ip *client = &flow->client.ip;
 
-    if (!group_has_vip(group, &flow->service.ip) || client->family != flow->service.ip.family)
+    if (!settings_have_vip(&group->settings, &flow->service.ip) ||
+        client->family != flow->service.ip.family)
         return;
-    if (group_has_vip(group, client) || ip_is_loopback(client)) {
+    if (settings_have_vip(&group->settings, client) || ip_is_loopback(client)) {
         if (flow_set_find(&group->inward, flow) == NO_INDEX)
             group->flows->missed += flow_set_add(&group->inward, flow) < 0;
         return;
@@ -164,7 +156,7 @@ static void take_batch(struct flows *flows)
         for (size_t k = 0; k < batch.count; k++)
             (batch.notes[k].open ? note_open : note_close)(group, &batch.notes[k].flow);
         if (group->client_arrived && flows->hooks.client_arrived)
-            flows->hooks.client_arrived(flows->hooks.context, group->vrid);
+            flows->hooks.client_arrived(flows->hooks.context, &group->settings);
         group->client_arrived = false;
     }
 }
@@ -196,9 +188,10 @@ static void on_notes(void *context)
 }
 
 /* The exchange that an event is for, or NULL. What follows from the event is done soon after. */
-static struct flow_exchange *exchange_for_event(struct flows *flows, uint8_t vrid)
+static struct flow_exchange *exchange_for_event(struct flows *flows,
+                                                const struct instance_settings *instance)
 {
-    struct group *group = find_group(flows->groups, flows->count, vrid);
+    struct group *group = find_group(flows->groups, flows->count, instance);
 
     timer_after(flows->timer, 0);
     return group ? group->exchange : NULL;
@@ -211,7 +204,7 @@ void flows_note(struct flows *flows, const struct flow *flow, bool open)
 
 void flows_update(struct flows *flows, const struct flows_view *view)
 {
-    struct group *group = find_group(flows->groups, flows->count, view->vrid);
+    struct group *group = find_group(flows->groups, flows->count, view->instance);
     if (!group)
         return;
 
@@ -233,31 +226,33 @@ void flows_update(struct flows *flows, const struct flows_view *view)
     timer_after(flows->timer, 0);
 }
 
-void flows_receive(struct flows *flows, uint8_t vrid, const struct ip *peer, const void *payload,
-                   size_t size)
+void flows_receive(struct flows *flows, const struct instance_settings *instance,
+                   const struct ip *peer, const void *payload, size_t size)
 {
-    struct flow_exchange *exchange = exchange_for_event(flows, vrid);
+    struct flow_exchange *exchange = exchange_for_event(flows, instance);
     if (exchange)
         flow_exchange_receive(exchange, peer, payload, size, clock_now());
 }
 
-void flows_inherit(struct flows *flows, uint8_t vrid, const struct ip *previous)
+void flows_inherit(struct flows *flows, const struct instance_settings *instance,
+                   const struct ip *previous)
 {
-    struct flow_exchange *exchange = exchange_for_event(flows, vrid);
+    struct flow_exchange *exchange = exchange_for_event(flows, instance);
     if (exchange)
         flow_exchange_inherit(exchange, previous, clock_now());
 }
 
-void flows_peer_gone(struct flows *flows, uint8_t vrid, const struct ip *peer)
+void flows_peer_gone(struct flows *flows, const struct instance_settings *instance,
+                     const struct ip *peer)
 {
-    struct flow_exchange *exchange = exchange_for_event(flows, vrid);
+    struct flow_exchange *exchange = exchange_for_event(flows, instance);
     if (exchange)
         flow_exchange_peer_gone(exchange, peer, clock_now());
 }
 
-void flows_abandon(struct flows *flows, uint8_t vrid)
+void flows_abandon(struct flows *flows, const struct instance_settings *instance)
 {
-    struct flow_exchange *exchange = exchange_for_event(flows, vrid);
+    struct flow_exchange *exchange = exchange_for_event(flows, instance);
 
     take_batch(flows);
     if (exchange)
@@ -288,18 +283,21 @@ json_t *flows_save(struct flows *flows)
     json_t *groups = json_array();
 
     flows_flush(flows);
-    for (size_t i = 0; i < flows->count; i++)
-        json_list_add(&groups, json_pack("{si so}", "vrid", flows->groups[i]->vrid, "exchange",
-                                         flow_exchange_save(flows->groups[i]->exchange)));
+    for (size_t i = 0; i < flows->count; i++) {
+        const struct group *group = flows->groups[i];
+        json_list_add(&groups, json_pack("{si ss so}", "vrid", group->settings.vrid, "firstVIP",
+                                         IP_TEXT(&group->settings.virtual_ips[0].ip), "exchange",
+                                         flow_exchange_save(group->exchange)));
+    }
     return json_pack("{si so}", "version", SAVED_VERSION, "instances", groups);
 }
 
-static const json_t *saved_exchange(const json_t *saved, uint8_t vrid)
+static const json_t *saved_exchange(const json_t *saved, const struct instance_settings *instance)
 {
     const json_t *groups = json_object_get(saved, "instances");
 
     for (size_t i = 0; i < json_array_size(groups); i++)
-        if (json_integer_value(json_object_get(json_array_get(groups, i), "vrid")) == vrid)
+        if (settings_match_saved(instance, json_array_get(groups, i)))
             return json_object_get(json_array_get(groups, i), "exchange");
     return NULL;
 }
@@ -309,7 +307,7 @@ static void free_difference(struct group *const *groups, size_t count, struct gr
                             size_t kept_count)
 {
     for (size_t i = 0; i < count; i++)
-        if (!find_group(kept, kept_count, groups[i]->vrid)) {
+        if (!find_group(kept, kept_count, &groups[i]->settings)) {
             flow_exchange_withdraw(groups[i]->exchange);
             group_free(groups[i]);
         }
@@ -321,13 +319,14 @@ static int configure(struct flows *flows, const struct instance_settings *instan
     struct group *next[MAX_INSTANCES] = {0};
 
     for (size_t i = 0; i < count; i++) {
-        uint8_t vrid = instances[i].vrid;
-        next[i] = find_group(flows->groups, flows->count, vrid);
-        int result = next[i] ? 0 : group_new(&next[i], flows, vrid, saved_exchange(saved, vrid));
+        const struct instance_settings *instance = &instances[i];
+        next[i] = find_group(flows->groups, flows->count, instance);
+        int result =
+            next[i] ? 0 : group_new(&next[i], flows, instance, saved_exchange(saved, instance));
         if (result < 0) {
             free_difference(next, i, flows->groups, flows->count);
             return error_system(error, result, "cannot keep track of the connections of vrid %u",
-                                vrid);
+                                instance->vrid);
         }
     }
 
@@ -335,8 +334,7 @@ static int configure(struct flows *flows, const struct instance_settings *instan
     flows->count = count;
     for (size_t i = 0; i < count; i++) {
         flows->groups[i] = next[i];
-        next[i]->virtual_ip_count = instances[i].virtual_ip_count;
-        memcpy(next[i]->virtual_ips, instances[i].virtual_ips, sizeof(next[i]->virtual_ips));
+        next[i]->settings = instances[i];
     }
     return 0;
 }

@@ -4,7 +4,7 @@
  * Every node tells its peers which connections it serves. While a peer that gave up the VIP lives,
  * the packets of its connections are forwarded to it; once it is gone, the holder wakes its
  * clients so that they reconnect. Everything here runs on the election's thread but flows_note.
- * A peer is known by its address in the instance.
+ * An instance is known by its settings (settings_same_instance), and a peer by its address in it.
  */
 #pragma once
 
@@ -19,21 +19,23 @@ struct flows;
 struct flows_hooks {
     void *context;
     /* Best effort, over the channel between peers. */
-    void (*send)(void *context, uint8_t vrid, const struct ip *peer, const void *payload,
-                 size_t size);
+    void (*send)(void *context, const struct instance_settings *instance, const struct ip *peer,
+                 const void *payload, size_t size);
     /* Packets of this flow are to go to the neighbour `via` from now on; NULL ends that. */
-    void (*forward)(void *context, uint8_t vrid, const struct flow *flow, const struct ip *via);
+    void (*forward)(void *context, const struct instance_settings *instance,
+                    const struct flow *flow, const struct ip *via);
     /* The same for all other packets of unknown connections to this instance's VIPs of a family. */
-    void (*forward_unknown)(void *context, uint8_t vrid, int family, const struct ip *via);
+    void (*forward_unknown)(void *context, const struct instance_settings *instance, int family,
+                            const struct ip *via);
     /* This node's connection is to be reset. */
     void (*lost)(void *context, const struct flow *flow);
     /* A client on another host has connected; at most once a batch. May be NULL. */
-    void (*client_arrived)(void *context, uint8_t vrid);
+    void (*client_arrived)(void *context, const struct instance_settings *instance);
 };
 
 /* What the election knows of an instance. */
 struct flows_view {
-    uint8_t vrid;
+    const struct instance_settings *instance;
     unsigned ifindex; /* 0 while there is no interface */
     struct ip ipv4,
         ipv6;         /* this node's own addresses there, where peers can forward to; or unset */
@@ -59,25 +61,27 @@ void flows_note(struct flows *flows, const struct flow *flow, bool open);
 
 /* Whenever the view may have changed; it is cheap when it has not. */
 void flows_update(struct flows *flows, const struct flows_view *view);
-void flows_receive(struct flows *flows, uint8_t vrid, const struct ip *peer, const void *payload,
-                   size_t size);
+void flows_receive(struct flows *flows, const struct instance_settings *instance,
+                   const struct ip *peer, const void *payload, size_t size);
 
 /*
  * This node has become master, and `previous`, which lives, has given way: by a handover, by
  * resigning or to preemption. Call it before the VIPs are added, and put what forward_unknown asks
  * for into the kernel before them too, or handshakes in flight are reset.
  */
-void flows_inherit(struct flows *flows, uint8_t vrid, const struct ip *previous);
+void flows_inherit(struct flows *flows, const struct instance_settings *instance,
+                   const struct ip *previous);
 /*
  * The peer serves no connection any more: its host is dead, its daemon said goodbye, or this node
  * took the VIP because it fell silent. Not for a daemon that is only late with its heartbeats.
  */
-void flows_peer_gone(struct flows *flows, uint8_t vrid, const struct ip *peer);
+void flows_peer_gone(struct flows *flows, const struct instance_settings *instance,
+                     const struct ip *peer);
 /*
  * This node has lost the VIP in a way that breaks its connections: it lost a split brain, or the
  * new holder is not on the channel. They are reset, and the holder is asked to wake their clients.
  */
-void flows_abandon(struct flows *flows, uint8_t vrid);
+void flows_abandon(struct flows *flows, const struct instance_settings *instance);
 /* Sends at once what is waiting for the next batch: call it just before handing over or resigning.
  */
 void flows_flush(struct flows *flows);
