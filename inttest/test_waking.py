@@ -44,7 +44,7 @@ def test_a_power_cut_wakes_every_client(lab, vip, loose, unicast):
 def test_clients_of_every_vip_and_port_are_woken(lab):
     for host in lab.controllers:
         lab.server(host, 8132)
-    second = {"virtualIPs": [f"{VIP6}/64"], "authPass": "other"}
+    second = {"virtualIPs": [f"{VIP6}/64"], "authPass": "other", "virtualRouterID": 51}
     cluster = lab.cluster(make_spec(VIP, "192.0.2.101", instances=[second], extraPorts=[8132]))
     holder = cluster.settle()
     other = cluster.wait_for_holder(VIP6)
@@ -52,6 +52,7 @@ def test_clients_of_every_vip_and_port_are_woken(lab):
         cluster.daemons[other].cli("handover", "--to", holder.address)
     streams = [wait_until(lambda: Stream(lab.client, vip, port))
                for vip in (VIP, "192.0.2.101", VIP6) for port in (6443, 8132)]
+    cluster.daemons[holder].cli("upgrade")
     wait_until_mirrored(cluster, holder, len(streams))
 
     holder.power_cut()

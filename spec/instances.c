@@ -198,7 +198,7 @@ static void read_vrid(const struct spec *spec, size_t index, const struct field 
     }
     instance->vrid = vrid;
     for (size_t i = 0; i < index; i++)
-        if (spec->instances[i].vrid == vrid)
+        if (settings_same_instance(&spec->instances[i], instance))
             field_error(&field, "vrrpInstances[%zu] has %ld too; give each instance its own", i,
                         vrid);
 }
