@@ -135,7 +135,7 @@ static void probe(struct member *member, const struct peer *peer)
     struct vrrp *vrrp = instance_of(member)->vrrp;
     int family = peer->address.family;
     msec_t now = clock_now();
-    msec_t spacing = peer->contact == CONTACT_CONNECTED ? member->period / 2 : KNOCK_SPACING / 2;
+    msec_t spacing = peer->contact == CONTACT_CONNECTED ? member->period / 2 : KNOCK_LEAD;
     struct recent_probe *slot = &vrrp->probes[0];
 
     for (struct recent_probe *recent = slot; recent < vrrp->probes + MEMBER_MAX_PEERS; recent++) {

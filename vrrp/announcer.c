@@ -9,7 +9,6 @@ enum {
     REFRESH_PERIOD = 30000,
     RESTART_SPACING = 200,
     RETRY_DELAY = 100,
-    KNOCK_LEAD = 100,
     DEFENCE_DELAY = 2 * DOUBT_TIME, /* for the advert of a rightful successor to arrive */
     DEFENCE_SPACING = 10000,        /* RFC 5227's, so that two hosts do not fight */
 };
@@ -40,22 +39,6 @@ void announcer_hold(struct member *member, msec_t now)
     member->announcer.held_until = now + DOUBT_TIME;
 }
 
-/*
- * A node that was cut off may be back without knowing it, and a repeat would then take the clients
- * from the real holder. So it first calls the peers that it has lost; a rival's answer holds it
- * back.
- */
-static void knock(struct member *member, msec_t now)
-{
-    member->greet_at = now;
-    for_each_peer (peer, member) {
-        if (peer->contact == CONTACT_HOST_DEAD)
-            roster_knock(member, peer, now);
-        else if (peer->contact == CONTACT_NONE)
-            peer->send_at = now;
-    }
-}
-
 void announcer_on_claimant(struct member *member, msec_t now)
 {
     struct announcer *announcer = &member->announcer;
@@ -64,7 +47,7 @@ void announcer_on_claimant(struct member *member, msec_t now)
         announcer_start(member, contest_rival_is_deaf(member, now), now);
         return;
     }
-    knock(member, now);
+    roster_call_lost(member, KNOCK_SPACING, now);
     if (announcer->defend_at == NEVER)
         announcer->defend_at = MAX(now + DEFENCE_DELAY, announcer->defended_at + DEFENCE_SPACING);
 }
@@ -102,7 +85,7 @@ msec_t announcer_run(struct member *member, msec_t now)
         return announcer->held_until;
 
     if (!announcer->knocked && now >= announcer->due - KNOCK_LEAD) {
-        knock(member, now);
+        roster_call_lost(member, 0, now);
         announcer->knocked = true;
         announcer->due = now + KNOCK_LEAD;
     }

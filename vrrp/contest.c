@@ -56,7 +56,7 @@ void contest_on_rival(struct member *member, struct peer *peer, msec_t now)
     if (!peer->is_rival) {
         peer->is_rival = true;
         peer->rival_since = now;
-        roster_knock(member, peer, now);
+        roster_knock(member, peer, KNOCK_SPACING, now);
         if (!peer_is_deaf(peer, now))
             announcer_hold(member, now);
     }

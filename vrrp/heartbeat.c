@@ -9,6 +9,7 @@
 
 enum {
     URGENT_PERIOD = 25, /* ms, while a contest or a handover waits for an answer */
+    VIGIL = 20000,      /* for which a host that answers nothing still gets every heartbeat */
     REPLY_SPACING = 10,
     UPGRADE_PATIENCE = 3000,
     UPGRADE_COPIES = 3, /* the VIP moves if all are lost and the host then fails to answer */
@@ -51,12 +52,15 @@ static struct message next_message(struct member *member, enum message_type type
     };
 }
 
+/* A host that seems dead may only be cut off, and take the VIPs. Its return must show at once. */
 static msec_t period_for(const struct member *member, const struct peer *peer, msec_t now)
 {
     bool contested = peer->is_rival && now - peer->rival_since < IDLE_PERIOD;
 
     if (contested || member->handover.phase == HANDOVER_OFFERED)
         return MIN(member->period, URGENT_PERIOD);
+    if (peer->contact == CONTACT_HOST_DEAD && now - peer->contact_since < VIGIL)
+        return member->period;
     return peer->contact == CONTACT_CONNECTED ? member->period : IDLE_PERIOD;
 }
 

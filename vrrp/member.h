@@ -15,6 +15,7 @@ enum {
     MEMBER_MAX_PEERS = MAX_PEERS + 4, /* room for some that a full unicast list leaves out */
     CAUSE_SIZE = 192,
     DOUBT_TIME = 250, /* ms for which a master keeps quiet while it finds out if it should be one */
+    KNOCK_LEAD = 5,   /* for the kernel of a lost peer to answer, before this node acts alone */
 };
 
 /* Neighbours differ in which gratuitous ARP they heed. IPv6 has only the first form. */
@@ -101,6 +102,7 @@ struct member {
     struct announcer announcer;
 
     msec_t deadline, stalled_at, advertised_at, greet_at;
+    bool knocked; /* on the lost peers, just ahead of the master-down timer */
     bool excused; /* the master-down timer has been stretched once for a stall */
     uint64_t late_adverts, transitions;
 };

@@ -24,8 +24,14 @@ struct peer *roster_admit(struct member *member, const struct ip *address, msec_
 void roster_configure(struct member *member, msec_t now);
 void roster_note_alive(struct member *member, struct peer *peer, msec_t now);
 void roster_disconnect(struct member *member, struct peer *peer, enum contact contact, msec_t now);
-/* Probes and greets a peer that is out of touch, now. */
-void roster_knock(struct member *member, struct peer *peer, msec_t now);
+/* Greets a peer that is out of touch, and probes it unless that was done within `spacing`. */
+void roster_knock(struct member *member, struct peer *peer, msec_t spacing, msec_t now);
+/*
+ * A node that was cut off may be back without knowing it, and would take the clients from the real
+ * holder. So it calls the peers that it has lost before it claims or announces. An answer holds it
+ * back until their heartbeats have had time to arrive.
+ */
+void roster_call_lost(struct member *member, msec_t spacing, msec_t now);
 /* Whether every other peer fell silent together with this one. */
 bool roster_seems_cut_off(const struct member *member, const struct peer *lost);
 uint8_t roster_witnesses(const struct member *member, msec_t now);

@@ -26,6 +26,10 @@ void roster_note_alive(struct member *member, struct peer *peer, msec_t now)
         return;
     peer_set_contact(peer, CONTACT_NONE, now);
     peer->send_at = now;
+    if (!peer_is_deaf(peer, now))
+        announcer_hold(member, now);
+    if (member->machine.role == ROLE_BACKUP)
+        member->machine.deadline = MAX(member->machine.deadline, now + DOUBT_TIME);
     if (peer->reported_dead) {
         peer->reported_dead = false;
         member->actions->host_changed(member, peer, true);
@@ -109,13 +113,23 @@ void roster_configure(struct member *member, msec_t now)
 }
 
 /* The probe also mends both neighbour caches, where a heartbeat alone could wait a second. */
-void roster_knock(struct member *member, struct peer *peer, msec_t now)
+void roster_knock(struct member *member, struct peer *peer, msec_t spacing, msec_t now)
 {
     peer->send_at = now;
-    if (peer->on_link && peer->contact != CONTACT_CONNECTED &&
-        now - peer->probed_at >= KNOCK_SPACING) {
+    if (peer->on_link && peer->contact != CONTACT_CONNECTED && now - peer->probed_at >= spacing) {
         peer->probed_at = now;
         member->actions->probe(member, peer);
+    }
+}
+
+void roster_call_lost(struct member *member, msec_t spacing, msec_t now)
+{
+    member->greet_at = now;
+    for_each_peer (peer, member) {
+        if (peer->contact == CONTACT_HOST_DEAD)
+            roster_knock(member, peer, spacing, now);
+        else if (peer->contact == CONTACT_NONE)
+            peer->send_at = now;
     }
 }
 

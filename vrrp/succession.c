@@ -201,11 +201,16 @@ msec_t succession_run(struct member *member, msec_t now)
 
     msec_t early = early_claim_at(member, now);
     msec_t timer = member->machine.deadline + rank(member, now) * RANK_STEP;
+    bool knock = now >= timer - KNOCK_LEAD;
+
+    if (knock && !member->knocked)
+        roster_call_lost(member, 0, now);
+    member->knocked = knock;
     if (now >= early)
         claim_vacancy(member, now);
     else if (now >= timer)
         claim_on_timer(member, now);
     else
-        return MIN(early, timer);
+        return MIN(early, knock ? timer : timer - KNOCK_LEAD);
     return NEVER;
 }

@@ -183,6 +183,28 @@ START_TEST(a_short_isolation_does_nothing)
 }
 END_TEST
 
+/* Only a return in the last few milliseconds before a claim or an announcement can be missed. */
+START_TEST(a_backup_that_returns_at_any_moment_seldom_misleads)
+{
+    unsigned misleading = 0;
+
+    for (msec_t absence = 2400; absence < 4400; absence += 23) {
+        struct sim *sim = boot_with_lowest_as_master(3, 0);
+
+        sim_block(sim, 2, SIM_ALL, SIM_ALL);
+        sim_run(sim, absence);
+        sim_heal(sim);
+
+        unsigned announcements = sim->nodes[2].announcements;
+        sim_run(sim, 150);
+        ck_assert_int_eq(sim_master(sim), 0);
+        sim_run(sim, 1000);
+        misleading += sim->nodes[2].announcements > announcements;
+    }
+    ck_assert_uint_le(misleading, 1);
+}
+END_TEST
+
 START_TEST(a_backup_that_was_cut_off_gives_way)
 {
     struct sim *sim = boot_with_lowest_as_master(2 + _i % 2, _i);
@@ -311,5 +333,6 @@ void add_tests(TCase *tests)
 
     for (size_t i = 0; i < ARRAY_SIZE(seeded); i++)
         tcase_add_loop_test(tests, seeded[i], 0, SEEDS);
+    tcase_add_test(tests, a_backup_that_returns_at_any_moment_seldom_misleads);
     tcase_add_test(tests, announcements_repeat_then_slow_down);
 }
