@@ -198,7 +198,8 @@ static void read_vrid(const struct spec *spec, size_t index, const struct field 
     }
     instance->vrid = vrid;
     for (size_t i = 0; i < index; i++)
-        if (settings_same_instance(&spec->instances[i], instance))
+        if (instance->family ? settings_same_instance(&spec->instances[i], instance)
+                             : spec->instances[i].vrid == vrid)
             field_error(&field, "vrrpInstances[%zu] has %ld too; give each instance its own", i,
                         vrid);
 }
