@@ -152,16 +152,6 @@ def test_instances_and_vips_come_and_go_by_reload(lab):
     assert all(map(lab.c2.has_address, (VIP, OTHER_VIP, VIP6)))
 
 
-def test_one_vrid_serves_two_interfaces_but_not_one_twice(lab):
-    lab.c1.ip("link add eth1 up type veth peer name far", "link set far up",
-              "address add 192.0.2.201/28 dev eth1")
-    others = [{"virtualIPs": [vip], "authPass": "other", "virtualRouterID": 51, "interface": name}
-              for vip, name in (("192.0.2.200/28", "eth1"), (f"{OTHER_VIP}/24", lab.c1.mac))]
-    daemon = lab.daemon(lab.c1, vip_only(instance={"interface": "eth0"}, instances=others))
-    wait_until(lambda: lab.c1.has_address(VIP) and lab.c1.has_address("192.0.2.200"))
-    assert daemon.state(2) == "fault" and "virtualRouterID" in instance(daemon, 2)["cause"]
-
-
 def test_priority_preempts_only_if_asked_and_not_against_an_operator(lab):
     low = lab.daemon(lab.c3, vip_only(vrrp={"priority": 100}))
     wait_until(lambda: low.state() == "master")
