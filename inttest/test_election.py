@@ -373,3 +373,21 @@ def test_the_vip_follows_the_ability_to_serve_and_nothing_less(lab):
         wait_until(lambda: daemon.state() == "backup")
         assert "cannot serve" in instance(daemon)["cause"]
         assert wait_until(lambda: ask_name(lab.client)) != holder.name
+
+
+def test_a_lost_peers_warning_goes_with_its_return(lab):
+    cluster = lab.cluster(make_spec())
+    holder = cluster.settle()
+    daemon, backup = cluster.daemons[holder], cluster.others(holder)[0]
+    lost = f"peer {backup.address} answers nothing"
+
+    def status_with_all_peers():
+        status = daemon.status()
+        peers = status["instances"][0]["peers"]
+        return status if [peer["channel"] for peer in peers] == [True, True] else None
+
+    wait_until(status_with_all_peers, "the peers")
+    backup.unplug()
+    wait_until(lambda: lost in daemon.warnings(), "the warning")
+    backup.plug()
+    assert lost not in str(wait_until(status_with_all_peers, "the peer's return")["warnings"])

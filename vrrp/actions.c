@@ -184,6 +184,8 @@ static void peer_changed(struct member *member, const struct peer *peer, enum vr
                                                             : "has left the peer channel";
 
     log_info("vrid %u: peer %s %s", member->settings.vrid, IP_TEXT(&peer->address), what);
+    if (event != VRRP_PEER_GONE)
+        clear_lost_peer_warning(instance_of(member), &peer->address);
     if (events->peer_changed)
         events->peer_changed(events->context, instance_of(member), &peer->address, event);
 }

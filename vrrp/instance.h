@@ -125,6 +125,7 @@ void requests_cancel(struct vrrp *vrrp);
 void warn_of_advert(const struct vrrp_instance *instance, const struct ip *source, enum drop drop);
 void warn_of_message(const struct vrrp_instance *instance, const struct ip *source, enum drop drop);
 void warn_of_send(const struct vrrp_instance *instance, int result);
+void clear_lost_peer_warning(const struct vrrp_instance *instance, const struct ip *peer);
 /* Call it every second: the warnings that it raises lapse by themselves. */
 void warn_of_peers(const struct vrrp_instance *instance, msec_t now);
 

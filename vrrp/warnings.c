@@ -27,21 +27,35 @@ static const char *const advert_faults[DROP_REASONS] = {
     [DROP_STALE] = "they are replayed, or the sender's clock is over a minute from this node's",
 };
 
+struct key {
+    char text[96];
+};
+
 /* One warning stands for each topic and, if there is one, peer. */
+static struct key key_of(const struct vrrp_instance *instance, const char *topic,
+                         const struct ip *peer)
+{
+    const struct instance_settings *settings = &instance->member.settings;
+    struct key key;
+
+    snprintf(key.text, sizeof key.text, WARNING_PREFIX "%u/%u/%s/%s", settings->vrid,
+             settings->family, topic, peer ? IP_TEXT(peer) : "");
+    return key;
+}
+
 PRINTF_LIKE(4, 5)
 static void warn(const struct vrrp_instance *instance, const char *topic, const struct ip *peer,
                  const char *format, ...)
 {
     const struct instance_settings *settings = &instance->member.settings;
-    char key[96], text[400];
+    char text[400];
     va_list arguments;
 
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    snprintf(key, sizeof key, WARNING_PREFIX "%u/%u/%s/%s", settings->vrid, settings->family, topic,
-             peer ? IP_TEXT(peer) : "");
-    warning_raise_for(key, LIFETIME + (peer ? 0 : 2 * settings->advert_interval), "vrid %u: %s",
+    warning_raise_for(key_of(instance, topic, peer).text,
+                      LIFETIME + (peer ? 0 : 2 * settings->advert_interval), "vrid %u: %s",
                       settings->vrid, text);
 }
 
@@ -94,6 +108,11 @@ static void warn_of_lost_peer(const struct vrrp_instance *instance, const struct
              "%s does not answer on the peer channel: cplb is not running there, or a firewall "
              "blocks UDP port %u (and, if both hold the VIP, IP protocol 112); with it, %s",
              IP_TEXT(address), port, lost);
+}
+
+void clear_lost_peer_warning(const struct vrrp_instance *instance, const struct ip *peer)
+{
+    warning_clear(key_of(instance, "peer", peer).text);
 }
 
 static void warn_of_peer(const struct vrrp_instance *instance, const struct peer *peer, msec_t now)

@@ -93,7 +93,11 @@ static int report_peers(const struct screen *screen, const json_t *status, const
 {
     const json_t *peers = json_object_get(instance, "peers");
     if (json_array_size(peers) == 0) {
-        screen_line(screen, TONE_DOUBTFUL, "  no peer has been heard");
+        screen_line(
+            screen, TONE_DOUBTFUL,
+            "  no peer has been heard; any others run keepalived or have the peer port blocked,");
+        screen_line(screen, TONE_DOUBTFUL,
+                    "  so there is no fast takeover, handover or waking of clients");
         return 0;
     }
 
