@@ -17,7 +17,7 @@ from .contenders import Cplb, Dnat, HAProxy, Nginx
 from .figures import OURS, Table
 from .stand import Stand
 
-FULL_ROUNDS = 15
+FULL_ROUNDS = 40
 PAGE, CHART = ROOT / "docs" / "performance.md", ROOT / "docs" / "performance.svg"
 
 # Each measure, and the table that it adds to.

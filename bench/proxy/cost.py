@@ -26,8 +26,9 @@ def _bulk(stand: Stand, cost: Figure, rate: Figure, contenders: Sequence[Contend
 
 
 def _requests(stand: Stand, cost: Figure, rate: Figure, contenders: Sequence[Contender],
-              close: bool = False) -> None:
-    for proxy in stand.turns(15, contenders=contenders):
+              close: bool = False, rounds: int = 40) -> None:
+    """The contenders differ by less than two rounds of one do, hence so many."""
+    for proxy in stand.turns(rounds, contenders=contenders):
         before = proxy.cpu_seconds()
         done = wrk(stand, proxy.url(), 64, close)
         rate.add(proxy.name, done.per_second)
@@ -55,7 +56,7 @@ def splicing(stand: Stand, table: Table) -> None:
     pair = [stand.contenders[0], HAProxy(splicing="splice-response")]
     _bulk(stand, table.more(BULK, "Gbit per CPU second"), table.more(BULK, "Gbit/s"), pair)
     _requests(stand, table.more(REQUESTS, "per CPU second"), table.more(REQUESTS, "per second"),
-              pair)
+              pair, rounds=15)
 
 
 def memory_per_connection(stand: Stand, contender: Contender, count: int) -> float:
