@@ -80,21 +80,11 @@ void vrrp_resume(struct vrrp *vrrp)
     sockets_pause(vrrp, false);
 }
 
-static json_int_t number(const json_t *object, const char *name)
-{
-    return json_integer_value(json_object_get(object, name));
-}
-
-static const char *text(const json_t *value)
-{
-    return json_is_string(value) ? json_string_value(value) : "";
-}
-
 static struct ip address(const json_t *value)
 {
     struct ip ip;
 
-    return ip_parse(&ip, text(value)) < 0 ? (struct ip){0} : ip;
+    return ip_parse(&ip, json_text(value)) < 0 ? (struct ip){0} : ip;
 }
 
 /* One that cannot be taken is opened afresh once the daemon has closed the original. */
@@ -103,7 +93,8 @@ void saved_restore_channel(struct vrrp *vrrp, const json_t *saved)
     for (size_t i = 0; i < FAMILIES; i++) {
         const json_t *socket = json_object_get(saved, socket_names[i]);
 
-        if (socket && !json_is_null(socket) && number(saved, "port") == vrrp->failover.peer_port)
+        if (socket && !json_is_null(socket) &&
+            json_number_at(saved, "port") == vrrp->failover.peer_port)
             sockets_adopt(vrrp, SOCKET_CHANNEL, family_at(i), handoff_take(socket));
     }
 }
@@ -115,21 +106,23 @@ static void restore_instance(struct vrrp_instance *instance, const json_t *saved
     size_t index;
 
     for (enum role role = ROLE_BACKUP; role <= ROLE_MASTER; role++)
-        if (strcmp(text(json_object_get(saved, "state")), role_name(role)) == 0)
+        if (strcmp(json_text_at(saved, "state"), role_name(role)) == 0)
             instance->resumed_role = role;
     member->holder = address(json_object_get(saved, "holder"));
-    member->since = number(saved, "since");
-    text_copy(member->cause, sizeof member->cause, text(json_object_get(saved, "cause")));
-    member->tenure = (struct tenure){number(saved, "runningSince"), number(saved, "masterSince"),
-                                     json_is_true(json_object_get(saved, "pinned"))};
-    if (number(saved, "session") != 0)
-        member->session = number(saved, "session");
-    member->sequence = (uint64_t)number(saved, "sequence") + (uint64_t)away * SEQUENCES_PER_MS;
-    instance->sequences.own = number(saved, "advertSequence");
-    instance->adverts_sent = number(saved, "advertsSent");
-    instance->adverts_received = number(saved, "advertsReceived");
-    member->late_adverts = number(saved, "lateAdverts");
-    member->transitions = number(saved, "transitions");
+    member->since = json_number_at(saved, "since");
+    text_copy(member->cause, sizeof member->cause, json_text_at(saved, "cause"));
+    member->tenure =
+        (struct tenure){json_number_at(saved, "runningSince"), json_number_at(saved, "masterSince"),
+                        json_flag_at(saved, "pinned")};
+    if (json_number_at(saved, "session") != 0)
+        member->session = json_number_at(saved, "session");
+    member->sequence =
+        (uint64_t)json_number_at(saved, "sequence") + (uint64_t)away * SEQUENCES_PER_MS;
+    instance->sequences.own = json_number_at(saved, "advertSequence");
+    instance->adverts_sent = json_number_at(saved, "advertsSent");
+    instance->adverts_received = json_number_at(saved, "advertsReceived");
+    member->late_adverts = json_number_at(saved, "lateAdverts");
+    member->transitions = json_number_at(saved, "transitions");
     json_array_foreach (json_object_get(saved, "peers"), index, peer) {
         struct ip ip = address(peer);
 
@@ -146,6 +139,6 @@ void saved_restore_instances(struct vrrp *vrrp, const json_t *saved)
     json_array_foreach (json_object_get(saved, "instances"), index, item) {
         for_each_instance (instance, vrrp)
             if (settings_match_saved(&instance->member.settings, item))
-                restore_instance(instance, item, clock_now() - number(saved, "savedAt"));
+                restore_instance(instance, item, clock_now() - json_number_at(saved, "savedAt"));
     }
 }
