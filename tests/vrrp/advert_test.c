@@ -80,15 +80,7 @@ START_TEST(no_damaged_advert_passes)
     if (_i & 4)
         sender.auth.mode = receiver.auth.mode = AUTH_ENFORCE;
     fixture_advertise(&sender, TEST_WALL);
-
-    size_t size = sender.packet.size;
-    for (size_t bit = 0; bit < 8 * size; bit++) {
-        sender.bytes[bit / 8] ^= 1 << bit % 8;
-        ck_assert_int_ne(take(), DROP_NONE);
-        sender.bytes[bit / 8] ^= 1 << bit % 8;
-    }
-    for (sender.packet.size = 0; sender.packet.size < size + 20; sender.packet.size++)
-        ck_assert_int_eq(take() == DROP_NONE, sender.packet.size == size);
+    fixture_expect_only_whole(&sender, take);
 }
 END_TEST
 

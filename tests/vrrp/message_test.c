@@ -92,15 +92,7 @@ START_TEST(no_damaged_message_passes)
         message = (struct message){MESSAGE_PAYLOAD, 51, .session = 1, .payload = receiver.bytes,
                                    .payload_size = 100};
     fixture_send(&sender, message);
-
-    size_t size = sender.packet.size;
-    for (size_t bit = 0; bit < 8 * size; bit++) {
-        sender.bytes[bit / 8] ^= 1 << bit % 8;
-        ck_assert_int_ne(take(), DROP_NONE);
-        sender.bytes[bit / 8] ^= 1 << bit % 8;
-    }
-    for (sender.packet.size = 0; sender.packet.size < size + 20; sender.packet.size++)
-        ck_assert_int_eq(take() == DROP_NONE, sender.packet.size == size);
+    fixture_expect_only_whole(&sender, take);
 }
 END_TEST
 

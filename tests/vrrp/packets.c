@@ -1,5 +1,6 @@
 #include "tests/vrrp/packets.h"
 
+#include <check.h>
 #include <stdlib.h>
 
 static void must(int result)
@@ -101,4 +102,16 @@ enum drop fixture_take_message(const struct fixture *receiver, const struct pack
     enum drop drop = message_decode(&message, &introduction, packet);
 
     return drop ? drop : gate_check_message(&gate, &message, &introduction, packet);
+}
+
+void fixture_expect_only_whole(struct fixture *sender, enum drop (*take)(void))
+{
+    size_t size = sender->packet.size;
+    for (size_t bit = 0; bit < 8 * size; bit++) {
+        sender->bytes[bit / 8] ^= 1 << bit % 8;
+        ck_assert_int_ne(take(), DROP_NONE);
+        sender->bytes[bit / 8] ^= 1 << bit % 8;
+    }
+    for (sender->packet.size = 0; sender->packet.size < size + 20; sender->packet.size++)
+        ck_assert_int_eq(take() == DROP_NONE, sender->packet.size == size);
 }

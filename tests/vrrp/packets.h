@@ -25,3 +25,5 @@ struct message fixture_heartbeat(void);
 /* What the receiver makes of a packet. */
 enum drop fixture_take_advert(struct fixture *receiver, const struct packet *packet, msec_t wall);
 enum drop fixture_take_message(const struct fixture *receiver, const struct packet *packet);
+/* `take` must pass the sender's packet, but not with any bit flipped or at any other length. */
+void fixture_expect_only_whole(struct fixture *sender, enum drop (*take)(void));
