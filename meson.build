@@ -56,6 +56,7 @@ foreach name : [
   'libnl-3.0',
   'libssl',
   'libsystemd',
+  'liburing',
   'libuv',
   'yaml-0.1',
 ]

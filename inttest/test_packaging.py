@@ -130,6 +130,7 @@ def check_controller(lab, machine, package):
     assert machine.run("readlink", f"/proc/{pid}/exe").stdout.strip() == "/usr/bin/cplb"
     fed = unit(machine, "cplb", "WatchdogTimestampMonotonic")
     wait_until(lambda: unit(machine, "cplb", "WatchdogTimestampMonotonic") != fed, "the watchdog")
+    assert machine.run("cplb status --json").json()["proxy"]["ioUring"], "the sandbox allows it"
     assert "backup -> master" in machine.run("journalctl -u cplb -p info..info").stdout
 
     machine.run("systemctl stop cplb")

@@ -2,6 +2,7 @@
 
 import os
 import random
+import signal
 import socket
 import time
 import zlib
@@ -12,14 +13,15 @@ import pytest
 from inttest.harness import (API_PORT, PROXY_PORT, VIP, VIP6, Stream, ask_name, endpoint, make_spec,
                              spread, wait_until)
 
+VM = [pytest.mark.vm, pytest.mark.timeout(600)]
 UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
 FORWARD_PORT = 3128
 PASSWORD = "hunter2"
 
 
-def start_proxy(lab, servers, *args, **options):
+def start_proxy(lab, servers, *args, host=None, **options):
     backends = [word for server in servers for word in ("--backend", server.endpoint)]
-    return lab.daemon(lab.worker, mode="proxy",
+    return lab.daemon(host or lab.worker, mode="proxy",
                       args=["--listen", f":{PROXY_PORT}", *backends, *args], **options)
 
 
@@ -61,6 +63,30 @@ def open_streams(lab, stack, address, port, count):
         except ConnectionError:
             pass
     return streams
+
+
+@pytest.mark.parametrize("release, cause", [
+    pytest.param(None, None, id="namespace"),
+    pytest.param("bookworm", None, id="linux-6.1", marks=VM),
+    pytest.param("bullseye", "it needs Linux 6.1", id="linux-5.10", marks=[*VM, pytest.mark.slow]),
+])
+def test_many_messages_at_once_pass_on_each_kernel_also_after_an_upgrade(lab, release, cause):
+    host = lab.machines("worker", release=release)[0] if release else lab.worker
+    daemon = start_proxy(lab, [lab.server(lab.c1)], "--workers", 1, "--health", "none", host=host)
+    with ExitStack() as stack:
+        streams = open_streams(lab, stack, host.address, PROXY_PORT, 20)
+        assert len(streams) == 20
+        for size in (100, 32768, 100):
+            messages = {stream: os.urandom(size) for stream in streams}
+            daemon.process.signal(signal.SIGSTOP)
+            for stream, message in messages.items():
+                stream.socket.sendall(message)
+            daemon.process.signal(signal.SIGCONT)
+            for stream, message in messages.items():
+                assert stream.socket.makefile("rb").read(size) == message
+            proxy = daemon.status()["proxy"]
+            assert (proxy["ioUring"], proxy.get("ioUringCause")) == (not cause, cause)
+            daemon.cli("upgrade")
 
 
 @pytest.mark.parametrize("lowered", ["at start", "while running", "below what is open"])

@@ -73,6 +73,7 @@ static void admit(struct worker *worker, int fd, const struct endpoint *client)
     find_service(&worker->settings, connection);
 
     worker->counters.accepted++;
+    pace_count_event(&worker->pace, &connection->heard_at);
     connection_open(worker, connection);
 }
 

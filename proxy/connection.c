@@ -112,18 +112,26 @@ msec_t connection_quiet_for(const struct connection *connection, msec_t now)
     return MAX(now - connection->active_at, 0);
 }
 
-static size_t step(struct worker *worker, struct connection *connection, struct stream *stream,
-                   bool with_bulk)
+static size_t count_delivery(struct worker *worker, struct connection *connection,
+                             struct stream *stream)
 {
-    if (!stream_has_work(stream) || (stream->bulk && !with_bulk))
-        return 0;
-    uint64_t before = stream->delivered;
-    stream_step(stream, &worker->conveyor);
-    if (stream->delivered > before) {
+    size_t size = stream->uncounted;
+    stream->uncounted = 0;
+    if (size > 0) {
         connection->active_at = worker->now;
         connection->client_spoke_last = stream == &connection->upstream;
     }
-    return stream->delivered - before;
+    return size;
+}
+
+static void count_deliveries(struct worker *worker, struct connection *connection)
+{
+    size_t up = count_delivery(worker, connection, &connection->upstream);
+    size_t down = count_delivery(worker, connection, &connection->downstream);
+    worker->counters.bytes_from_clients += up;
+    worker->counters.bytes_to_clients += down;
+    pace_count_bytes(&worker->pace, WAY_UP, up);
+    pace_count_bytes(&worker->pace, WAY_DOWN, down);
 }
 
 enum fate { FATE_GO_ON, FATE_CLOSE, FATE_RESET }; /* the later outweighs the earlier */
@@ -174,19 +182,34 @@ static void settle(struct worker *worker, struct connection *connection)
         list_append(&worker->backlog, &connection->queue);
 }
 
-static size_t relay(struct worker *worker, struct connection *connection, bool with_bulk)
+static bool may_step(const struct stream *stream, bool with_bulk)
 {
-    size_t up = step(worker, connection, &connection->upstream, with_bulk);
-    size_t down = step(worker, connection, &connection->downstream, with_bulk);
-    worker->counters.bytes_from_clients += up;
-    worker->counters.bytes_to_clients += down;
-    settle(worker, connection);
-    return up + down;
+    return stream_has_work(stream) && (with_bulk || !stream->bulk);
 }
 
-size_t connection_take_turn(struct worker *worker, struct connection *connection)
+static void relay(struct worker *worker, struct connection *const *connections, size_t count,
+                  bool with_bulk)
 {
-    return relay(worker, connection, true);
+    struct stream *streams[2 * EVENTS_PER_ROUND];
+    size_t stream_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (may_step(&connections[i]->upstream, with_bulk))
+            streams[stream_count++] = &connections[i]->upstream;
+        if (may_step(&connections[i]->downstream, with_bulk))
+            streams[stream_count++] = &connections[i]->downstream;
+    }
+    streams_step(streams, stream_count, &worker->conveyor);
+
+    for (size_t i = 0; i < count; i++) {
+        connections[i]->roused = false;
+        count_deliveries(worker, connections[i]);
+        settle(worker, connections[i]);
+    }
+}
+
+void connection_take_turn(struct worker *worker, struct connection *connection)
+{
+    relay(worker, &connection, 1, true);
 }
 
 void connection_dialled(struct worker *worker, struct connection *connection, int result)
@@ -200,12 +223,9 @@ void connection_dialled(struct worker *worker, struct connection *connection, in
         connection_reset(worker, connection);
         return;
     }
-    /* The dial may have sent the first bytes. */
-    worker->counters.bytes_from_clients += connection->upstream.delivered;
-    connection->client_spoke_last = connection->upstream.delivered > 0;
     if (!worker_is_rushed(worker, connection))
         connection_keep_alive(connection);
-    relay(worker, connection, false);
+    relay(worker, &connection, 1, false);
 }
 
 void connection_begin(struct worker *worker, struct connection *connection)
@@ -218,18 +238,32 @@ void connection_begin(struct worker *worker, struct connection *connection)
         connection_dialled(worker, connection, dial_start(worker, connection));
 }
 
-void connection_handle(struct worker *worker, struct side *side)
+static struct connection *connection_of(struct side *side)
 {
-    if (side->role == SIDE_ATTEMPT) {
-        struct connection *connection = dial_connection_of(side);
-        connection_dialled(worker, connection, dial_handle(worker, side));
-        return;
+    if (side->role == SIDE_ATTEMPT)
+        return dial_connection_of(side);
+    return side->role == SIDE_CLIENT ? CONTAINER_OF(side, struct connection, client)
+                                     : CONTAINER_OF(side, struct connection, server);
+}
+
+void connections_handle(struct worker *worker, const struct epoll_event *events, size_t count)
+{
+    struct connection *roused[EVENTS_PER_ROUND];
+    size_t roused_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct side *side = poller_deliver(&worker->poller, &events[i]);
+        if (!side)
+            continue;
+        struct connection *connection = connection_of(side);
+        pace_count_event(&worker->pace, &connection->heard_at);
+        if (side->role == SIDE_ATTEMPT) {
+            connection_dialled(worker, connection, dial_handle(worker, side));
+        } else if (connection->dial && (side->failed || side->gone)) {
+            connection_reset(worker, connection);
+        } else if (connection->backend && !connection->roused) {
+            connection->roused = true;
+            roused[roused_count++] = connection;
+        }
     }
-    struct connection *connection = side->role == SIDE_CLIENT
-                                        ? CONTAINER_OF(side, struct connection, client)
-                                        : CONTAINER_OF(side, struct connection, server);
-    if (connection->backend)
-        relay(worker, connection, false);
-    else if (connection->dial && (side->failed || side->gone))
-        connection_reset(worker, connection);
+    relay(worker, roused, roused_count, false);
 }

@@ -1,7 +1,7 @@
 /*
  * A client, its backend, and the two streams between them.
  *
- * It belongs to one worker and is touched on that thread alone. It waits a round among the
+ * It belongs to one worker and is touched on that thread alone. It waits briefly among the
  * arrivals, so that the client's first bytes can be seen, then dials, then relays. A FIN is passed
  * on by itself; any failure, and any cut of ours, resets both sides. Nothing times out.
  */
@@ -11,6 +11,8 @@
 #include "proxy/policy/pool.h"
 #include "proxy/stream.h"
 
+enum { EVENTS_PER_ROUND = 128 };
+
 struct dial;
 struct worker;
 
@@ -19,6 +21,7 @@ struct connection {
     struct stream upstream, downstream; /* from the client; to it */
     struct list queue;                  /* among its worker's arrivals or backlog, or neither */
     msec_t accepted_at, active_at;
+    msec_t heard_at;         /* for its worker's pace */
     struct backend *backend; /* NULL until a dial has won */
     struct dial *dial;       /* NULL unless it is dialling */
     struct list link;        /* among all of its worker's connections */
@@ -27,6 +30,7 @@ struct connection {
     struct hello hello;
     bool to_virtual_ip;
     bool client_spoke_last;
+    bool roused;     /* by an event of this round, and not yet served */
     bool kept_alive; /* on the server's side; the client's inherits it */
 };
 
@@ -41,9 +45,10 @@ void connection_open(struct worker *worker, struct connection *connection);
 
 /* Each of these may free the connection. */
 void connection_begin(struct worker *worker, struct connection *connection);
-void connection_handle(struct worker *worker, struct side *side);
-/* Moves bulk too, which an event only queues. Returns the number of bytes delivered. */
-size_t connection_take_turn(struct worker *worker, struct connection *connection);
+/* Acts on a round's events, and moves the small messages of them all together. */
+void connections_handle(struct worker *worker, const struct epoll_event *events, size_t count);
+/* Moves bulk too, which an event only queues. */
+void connection_take_turn(struct worker *worker, struct connection *connection);
 /* Carries on after a call to the dial, given its result. */
 void connection_dialled(struct worker *worker, struct connection *connection, int result);
 void connection_reset(struct worker *worker, struct connection *connection);

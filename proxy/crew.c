@@ -112,6 +112,14 @@ void crew_deal(struct crew *crew, struct list *connections,
         crew_call(crew, take_share, &(struct deal){connections, take, crew->count});
 }
 
+int crew_batch_refusal(const struct crew *crew)
+{
+    int refusal = 0;
+    for (size_t i = 0; i < crew->count && refusal == 0; i++)
+        refusal = crew->workers[i]->conveyor.batch.refusal;
+    return refusal;
+}
+
 struct counters crew_counters(struct crew *crew)
 {
     struct counters sum = crew->inherited;

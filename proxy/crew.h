@@ -28,5 +28,7 @@ void crew_visit(struct crew *crew, visit_fn visit, void *context);
 void crew_deal(struct crew *crew, struct list *connections,
                void (*take)(struct worker *worker, struct connection *connection));
 
+/* 0 if every worker batches through io_uring, or else the errno for which one does not. */
+int crew_batch_refusal(const struct crew *crew);
 struct counters crew_counters(struct crew *crew);
 size_t crew_connection_count(const struct crew *crew);

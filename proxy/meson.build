@@ -1,5 +1,6 @@
 sources += files(
   'admission.c',
+  'batch.c',
   'capacity.c',
   'connection.c',
   'crew.c',
@@ -11,6 +12,7 @@ sources += files(
   'pipes.c',
   'poller.c',
   'proxy.c',
+  'round.c',
   'snapshot.c',
   'sockets.c',
   'stream.c',

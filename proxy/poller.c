@@ -107,6 +107,8 @@ static void note_events(struct side *side, uint32_t events)
 
 struct side *poller_deliver(struct poller *poller, const struct epoll_event *event)
 {
+    if (event->data.u64 == POLLER_LISTENER)
+        return NULL;
     struct side *side = poller->sides[(uint32_t)event->data.u64];
     if (!side || side->serial != event->data.u64 >> 32)
         return NULL;

@@ -14,11 +14,14 @@
 
 enum side_role { SIDE_CLIENT, SIDE_SERVER, SIDE_ATTEMPT };
 
+enum send_queue { QUEUE_AS_FOUND, QUEUE_SHORT, QUEUE_LONG };
+
 /* A socket and what is known of it. Events set the flags, and whoever finds one stale clears it. */
 struct side {
     int fd;
     uint32_t serial; /* 0 until it is registered */
     uint8_t role;    /* enum side_role */
+    uint8_t queue;   /* enum send_queue */
     bool readable, writable;
     bool hung_up; /* its FIN is queued, behind whatever is left to read */
     bool failed;
@@ -55,7 +58,7 @@ void poller_relocate(struct poller *poller, struct side *side);
 void poller_remove(struct poller *poller, struct side *side);
 void poller_close(struct poller *poller, struct side *side);
 
-/* Notes the event in its side and returns that, or NULL if the side has gone. */
+/* Notes the event in its side and returns that, or NULL if it has gone or is a listener. */
 struct side *poller_deliver(struct poller *poller, const struct epoll_event *event);
 /* Asks the kernel about one side now, without waiting for its turn among the events. */
 void side_refresh(struct side *side);

@@ -344,14 +344,17 @@ int proxy_describe(struct proxy *proxy, json_t *status)
     struct crew *crew = &proxy->crew;
     struct capacity *capacity = &crew->shared.capacity;
     capacity_refresh(capacity);
+    int refusal = crew_batch_refusal(crew);
     // clang-format off
-    json_t *description = json_pack("{ss ss sI sI sI sI}",
+    json_t *description = json_pack("{ss ss sI sI sI sI sb ss*}",
         "listen", ENDPOINT_TEXT(&proxy->listen),
         "algorithm", algorithms[proxy->algorithm],
         "workers", (json_int_t)crew->count,
         "connections", (json_int_t)crew_connection_count(crew),
         "maxConnections", (json_int_t)capacity->max_connections,
-        "pipes", (json_int_t)capacity->used[CLAIM_PIPE]);
+        "pipes", (json_int_t)capacity->used[CLAIM_PIPE],
+        "ioUring", refusal == 0,
+        "ioUringCause", refusal < 0 ? batch_explain(refusal) : NULL);
     // clang-format on
     if (json_object_set_new(status, "proxy", description) < 0 ||
         json_object_update_new(description, snapshot_counters(crew)) < 0)

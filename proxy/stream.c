@@ -9,8 +9,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A bulk stream that yields less than this goes back to copying. */
-enum { LEAST_BULK = 16 << 10 };
+enum {
+    THIN_READ = 16 << 10,
+    THIN_READS_IN_BULK = 4, /* in a row; even the fastest stream has some */
+    PEEK_SIZE = 256 << 10,
+    PROVEN_READER = 1 << 20,
+};
+_Static_assert((int)PEEK_SIZE <= BUFFER_SIZE, "a peek goes into the buffer");
 
 struct parcel *parcel_new(const void *bytes, size_t size)
 {
@@ -22,16 +27,16 @@ struct parcel *parcel_new(const void *bytes, size_t size)
     return parcel;
 }
 
-static void note_read_error(struct side *from)
+static void note_read_error(struct side *from, int error)
 {
     from->readable = false;
-    from->failed |= errno != EAGAIN;
+    from->failed |= error != -EAGAIN;
 }
 
-static void note_write_error(struct side *to)
+static void note_write_error(struct side *to, int error)
 {
     to->writable = false;
-    if (errno != EAGAIN)
+    if (error != -EAGAIN)
         to->failed = to->readable = true; /* it may have sent something before it failed */
 }
 
@@ -49,38 +54,66 @@ static void prepare_write(const struct stream *stream, struct side *to)
     }
 }
 
-static ssize_t transmit(struct stream *stream, struct side *to, const uint8_t *bytes, size_t size)
+static void note_delivery(struct stream *stream, size_t size)
+{
+    stream->delivered += size;
+    stream->uncounted += size;
+}
+
+static struct transfer plan_send(const struct stream *stream, struct side *to, uint8_t *bytes,
+                                 size_t size)
 {
     prepare_write(stream, to);
     /* The last bytes wait for the FIN, which follows at once, and share its packet. */
     bool last = stream->ended && !stream->from->failed;
-    ssize_t sent = send(to->fd, bytes, size, MSG_NOSIGNAL | (last ? MSG_MORE : 0));
-    if (sent < 0) {
-        note_write_error(to);
-        return -errno;
+    int flags = MSG_NOSIGNAL | (last ? MSG_MORE : 0);
+    return (struct transfer){.fd = to->fd, .flags = flags, .bytes = bytes, .size = size};
+}
+
+/* Returns the number of bytes sent. */
+static size_t note_send(struct stream *stream, struct side *to, const struct transfer *sent)
+{
+    if (sent->result < 0) {
+        note_write_error(to, sent->result);
+        return 0;
     }
-    to->writable = (size_t)sent == size;
-    stream->delivered += sent;
-    return sent;
+    to->writable = (size_t)sent->result == sent->size;
+    note_delivery(stream, sent->result);
+    return sent->result;
+}
+
+/* Returns a size or an errno. */
+static int transmit(struct stream *stream, struct side *to, uint8_t *bytes, size_t size)
+{
+    struct transfer transfer = plan_send(stream, to, bytes, size);
+    transfer_run(SEND, &transfer);
+    note_send(stream, to, &transfer);
+    return transfer.result;
+}
+
+static struct transfer plan_receive(const struct stream *stream, uint8_t *buffer)
+{
+    return (struct transfer){.fd = stream->from->fd, .bytes = buffer, .size = COPY_SIZE};
 }
 
 /*
- * A short read has emptied the socket, so no further read has to say so, nor to find the FIN. The
- * exception is urgent data, which goes unreported while a side is muted.
+ * Returns the number of bytes received. A short read has emptied the socket, so no further read has
+ * to say so, nor to find the FIN. The exception is urgent data, which goes unreported while a side
+ * is muted.
  */
-static size_t receive(struct stream *stream, uint8_t *buffer)
+static size_t note_receive(struct stream *stream, const struct transfer *received)
 {
     struct side *from = stream->from;
-    ssize_t size = recv(from->fd, buffer, COPY_SIZE, 0);
+    int size = received->result;
     if (size < 0) {
-        note_read_error(from);
+        note_read_error(from, size);
         return 0;
     }
     if (hello_is_pending(stream))
-        hello_feed(stream->hello, buffer, size);
+        hello_feed(stream->hello, received->bytes, size);
 
     if (size == COPY_SIZE) {
-        stream->bulk = !hello_is_pending(stream);
+        stream->bulk = hello_is_pending(stream) ? 0 : THIN_READS_IN_BULK;
     } else if (size == 0 || !(from->urgent || from->muted)) {
         from->readable = false;
         stream->ended = size == 0 || from->hung_up;
@@ -96,28 +129,51 @@ static void hold(struct stream *stream, const uint8_t *bytes, size_t size)
         stream->from->failed = stream->ended = true;
 }
 
-static void copy(struct stream *stream, uint8_t *buffer)
+/* A batch of reads, each into its own part of the buffer, and then a batch of writes. */
+static void copy(struct stream **streams, size_t count, struct conveyor *conveyor)
 {
-    size_t size = receive(stream, buffer);
-    if (size == 0)
-        return;
-    ssize_t result = transmit(stream, stream->to, buffer, size);
-    size_t sent = MAX(result, 0);
-    if (sent < size)
-        hold(stream, buffer + sent, size - sent);
+    struct transfer reads[BATCH_SIZE], writes[BATCH_SIZE];
+    for (size_t i = 0; i < count; i++)
+        reads[i] = plan_receive(streams[i], conveyor->buffer + i * COPY_SIZE);
+    batch_run(&conveyor->batch, RECEIVE, reads, count);
+
+    struct stream *writers[BATCH_SIZE];
+    size_t writer_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        size_t size = note_receive(streams[i], &reads[i]);
+        if (size > 0) {
+            writes[writer_count] = plan_send(streams[i], streams[i]->to, reads[i].bytes, size);
+            writers[writer_count++] = streams[i];
+        }
+    }
+    batch_run(&conveyor->batch, SEND, writes, writer_count);
+
+    for (size_t i = 0; i < writer_count; i++) {
+        size_t sent = note_send(writers[i], writers[i]->to, &writes[i]);
+        if (sent < writes[i].size)
+            hold(writers[i], writes[i].bytes + sent, writes[i].size - sent);
+    }
+}
+
+static void note_bulk_read(struct stream *stream, size_t size)
+{
+    if (size >= THIN_READ)
+        stream->bulk = THIN_READS_IN_BULK;
+    else
+        stream->bulk = size > 0 ? stream->bulk - 1 : 0;
 }
 
 /* Bulk without a pipe. Only what was sent is taken from the socket, so nothing is ever held. */
 static void copy_in_place(struct stream *stream, uint8_t *buffer)
 {
     struct side *from = stream->from;
-    ssize_t size = recv(from->fd, buffer, BUFFER_SIZE, MSG_PEEK);
+    ssize_t size = recv(from->fd, buffer, PEEK_SIZE, MSG_PEEK);
     if (size < 0) {
-        note_read_error(from);
+        note_read_error(from, -errno);
         return;
     }
-    stream->bulk = size >= LEAST_BULK;
-    ssize_t sent = size > 0 ? transmit(stream, stream->to, buffer, size) : 0;
+    note_bulk_read(stream, size);
+    int sent = size > 0 ? transmit(stream, stream->to, buffer, size) : 0;
     if (sent > 0 && recv(from->fd, buffer, sent, MSG_TRUNC) != sent)
         from->failed = stream->ended = true;
 }
@@ -130,11 +186,11 @@ static void empty_pipe(struct stream *stream, struct pipes *pipes)
         ssize_t sent =
             splice(pipe->read_fd, NULL, stream->to->fd, NULL, pipe->size, SPLICE_F_NONBLOCK);
         if (sent < 0) {
-            note_write_error(stream->to);
+            note_write_error(stream->to, -errno);
             return;
         }
         pipe->size -= sent;
-        stream->delivered += sent;
+        note_delivery(stream, sent);
     }
     if (pipe->size == 0) {
         pipes_return(pipes, pipe);
@@ -152,21 +208,38 @@ static void fill_pipe(struct stream *stream)
     ssize_t size =
         splice(stream->from->fd, NULL, pipe->write_fd, NULL, PIPE_SIZE, SPLICE_F_NONBLOCK);
     if (size < 0) {
-        note_read_error(stream->from);
+        note_read_error(stream->from, -errno);
         return;
     }
     pipe->size = size;
-    stream->bulk = size >= LEAST_BULK;
+    note_bulk_read(stream, size);
 }
 
-void stream_step(struct stream *stream, struct conveyor *conveyor)
+static bool is_to_be_copied(const struct stream *stream)
 {
+    return !stream_holds_bytes(stream) && (!stream->bulk || stream->from->urgent);
+}
+
+/*
+ * Filling a long queue at full speed makes the kernel give the sender's socket megabytes as well,
+ * which a reader that stalls then holds. So a receiver earns its long queue by reading.
+ */
+static void size_queue(const struct stream *stream)
+{
+    struct side *to = stream->to;
+    enum send_queue queue = stream->delivered < PROVEN_READER ? QUEUE_SHORT : QUEUE_LONG;
+    if (to->queue != queue)
+        socket_set(to->fd, SOL_TCP, TCP_NOTSENT_LOWAT, queue == QUEUE_SHORT ? SHORT_QUEUE_SIZE : 0);
+    to->queue = queue;
+}
+
+static void step_alone(struct stream *stream, struct conveyor *conveyor)
+{
+    size_queue(stream);
     if (stream->parcel) {
         stream_send_parcel(stream, stream->to);
     } else if (stream->pipe) {
         empty_pipe(stream, &conveyor->pipes);
-    } else if (!stream->bulk || stream->from->urgent) {
-        copy(stream, conveyor->buffer);
     } else if ((stream->pipe = pipes_borrow(&conveyor->pipes))) {
         fill_pipe(stream);
         empty_pipe(stream, &conveyor->pipes);
@@ -175,11 +248,28 @@ void stream_step(struct stream *stream, struct conveyor *conveyor)
     }
 }
 
+void streams_step(struct stream **streams, size_t count, struct conveyor *conveyor)
+{
+    for (size_t next = 0; next < count;) {
+        struct stream *copied[BATCH_SIZE];
+        size_t size = 0;
+        for (; next < count && size < BATCH_SIZE; next++) {
+            if (is_to_be_copied(streams[next]))
+                copied[size++] = streams[next];
+            else
+                step_alone(streams[next], conveyor);
+        }
+        copy(copied, size, conveyor);
+    }
+}
+
 void stream_read_ahead(struct stream *stream, struct conveyor *conveyor)
 {
     if (!stream->from->readable || stream->parcel || stream->ended)
         return;
-    size_t size = receive(stream, conveyor->buffer);
+    struct transfer transfer = plan_receive(stream, conveyor->buffer);
+    transfer_run(RECEIVE, &transfer);
+    size_t size = note_receive(stream, &transfer);
     if (size > 0)
         hold(stream, conveyor->buffer, size);
 }
@@ -187,21 +277,27 @@ void stream_read_ahead(struct stream *stream, struct conveyor *conveyor)
 int stream_send_parcel(struct stream *stream, struct side *to)
 {
     struct parcel *parcel = stream->parcel;
-    ssize_t sent = transmit(stream, to, parcel->bytes + parcel->sent, parcel->size - parcel->sent);
+    int sent = transmit(stream, to, parcel->bytes + parcel->sent, parcel->size - parcel->sent);
     if (sent > 0)
         parcel->sent += sent;
     if (parcel->sent == parcel->size) {
         free(parcel);
         stream->parcel = NULL;
     }
-    return (int)sent;
+    return sent;
+}
+
+void stream_set_gathering(struct stream *stream, bool gathering)
+{
+    if (stream->bulk && stream_has_work(stream))
+        socket_set(stream->from->fd, SOL_SOCKET, SO_RCVLOWAT, gathering ? GATHERING_SIZE : 1);
 }
 
 void stream_finish(struct stream *stream)
 {
     stream->finished = true;
     if (shutdown(stream->to->fd, SHUT_WR) < 0)
-        note_write_error(stream->to);
+        note_write_error(stream->to, -errno);
 }
 
 void stream_discard(struct stream *stream, struct conveyor *conveyor)

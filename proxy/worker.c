@@ -2,65 +2,15 @@
 
 #include "proxy/admission.h"
 #include "proxy/dial.h"
+#include "proxy/round.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 enum {
-    EVENTS_PER_ROUND = 128,
-    BULK_PER_ROUND = 256 << 10, /* the turn that passes it is the last */
-    TURNS_PER_ROUND = 64,
-    ROUNDS_PER_WAKEUP = 16,
     CHORES_INTERVAL = 250,
     RUSH_CLIENTS = 64, /* within that interval */
 };
-
-static struct connection *dequeue(struct list *queue)
-{
-    struct list *link = queue->next;
-    list_remove(link);
-    return CONTAINER_OF(link, struct connection, queue);
-}
-
-static bool has_queued_work(const struct worker *worker)
-{
-    return !list_is_empty(&worker->arrivals) || !list_is_empty(&worker->backlog);
-}
-
-static void serve_backlog(struct worker *worker)
-{
-    /* One that queues again waits for the next round, when it will have more to move at once. */
-    struct list *last = worker->backlog.previous;
-    size_t moved = 0;
-    for (int turn = 0; turn < TURNS_PER_ROUND && moved < BULK_PER_ROUND; turn++) {
-        if (list_is_empty(&worker->backlog))
-            return;
-        bool is_last = worker->backlog.next == last;
-        moved += connection_take_turn(worker, dequeue(&worker->backlog));
-        if (is_last)
-            return;
-    }
-}
-
-static void run_round(struct worker *worker)
-{
-    struct epoll_event events[EVENTS_PER_ROUND];
-    int count = epoll_wait(worker->poller.fd, events, EVENTS_PER_ROUND, 0);
-    worker->now = clock_now();
-
-    bool clients_wait = false;
-    for (int i = 0; i < count; i++) {
-        struct side *side;
-        if (events[i].data.u64 == POLLER_LISTENER)
-            clients_wait = true;
-        else if ((side = poller_deliver(&worker->poller, &events[i])))
-            connection_handle(worker, side);
-    }
-    while (!list_is_empty(&worker->arrivals))
-        connection_begin(worker, dequeue(&worker->arrivals));
-    serve_backlog(worker);
-    admission_run(worker, clients_wait);
-}
 
 static struct dial *first_dial(const struct worker *worker)
 {
@@ -74,7 +24,7 @@ static void on_idle(uv_idle_t *idle);
 /* Tells the loop when to come back. A worker without connections sleeps for good. */
 static void schedule(struct worker *worker)
 {
-    if (worker->running && has_queued_work(worker))
+    if (worker->running && rounds_have_work(worker))
         uv_idle_start(&worker->idle, on_idle);
     else
         uv_idle_stop(&worker->idle);
@@ -92,12 +42,8 @@ static void schedule(struct worker *worker)
 
 static void on_events(void *context, UNUSED int events)
 {
-    struct worker *worker = context;
-    int rounds = 0;
-    do
-        run_round(worker);
-    while (has_queued_work(worker) && ++rounds < ROUNDS_PER_WAKEUP);
-    schedule(worker);
+    rounds_run(context);
+    schedule(context);
 }
 
 static void on_idle(uv_idle_t *idle)
@@ -153,6 +99,7 @@ struct call {
 static void run_call(void *context)
 {
     struct call *call = context;
+    call->worker->called = false;
     call->worker->now = clock_now();
     call->task(call->worker, call->context);
     schedule(call->worker);
@@ -160,6 +107,7 @@ static void run_call(void *context)
 
 void worker_call(struct worker *worker, worker_fn task, void *context)
 {
+    worker->called = true;
     loop_thread_call(worker->thread, run_call, &(struct call){worker, task, context});
 }
 
@@ -181,6 +129,8 @@ static void open_handles(void *context)
     struct call *call = context;
     struct worker *worker = call->worker;
     uv_loop_t *loop = loop_thread_loop(worker->thread);
+    rounds_prepare(worker);
+    batch_open(&worker->conveyor.batch);
     uv_idle_init(loop, &worker->idle);
     call->result = timer_new(&worker->timer, loop, on_timer, worker);
     if (call->result == 0)
@@ -195,6 +145,7 @@ static void close_handles(void *context)
     list_for_each (link, &worker->connections)
         connection_reset(worker, CONTAINER_OF(link, struct connection, link));
     pipes_close_spares(&worker->conveyor.pipes);
+    batch_close(&worker->conveyor.batch);
     watch_free(worker->watch);
     timer_free(worker->timer);
     uv_close((uv_handle_t *)&worker->idle, NULL);

@@ -1,9 +1,5 @@
 /*
- * A thread that accepts, dials and relays.
- *
- * It works in rounds, each of them bounded: a batch of events, which moves small messages at once;
- * the dials of the last round's arrivals; a ration of bulk, in turns; and a few new clients. So a
- * small request never waits for more than one ration of other people's bulk.
+ * A thread that accepts, dials and relays, in the rounds of round.h.
  *
  * The daemon's thread calls the functions here. The fields are for the worker's own thread, which
  * worker_call gets onto.
@@ -12,6 +8,7 @@
 
 #include "proxy/connection.h"
 #include "proxy/entrance.h"
+#include "proxy/policy/pace.h"
 #include "proxy/proxy.h"
 
 /* What all workers have in common. */
@@ -43,10 +40,11 @@ struct worker {
     struct conveyor conveyor;
     struct seat seat;
     struct counters counters;
+    struct pace pace;
     msec_t now; /* when the round began */
 
     struct list connections; /* in the order in which they came */
-    struct list arrivals;    /* they dial in the next round */
+    struct list arrivals;    /* they dial in a later round */
     struct list backlog;     /* they have bytes to move, and wait for their turn */
     struct list dials;
 
@@ -55,6 +53,7 @@ struct worker {
     struct timer *timer;
     uv_idle_t idle; /* keeps the loop from sleeping while there is work */
     bool running;
+    atomic_bool called; /* the daemon's thread waits for the loop */
     msec_t timer_deadline, chores_at;
     unsigned recent_clients; /* since the last chores */
 

@@ -7,6 +7,7 @@ sources += files(
   'health.c',
   'hello.c',
   'monitor.c',
+  'pace.c',
   'pool.c',
   'prober.c',
   'rank.c',

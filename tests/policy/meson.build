@@ -3,6 +3,7 @@ unit_tests += [
   'policy/failover_test.c',
   'policy/health_test.c',
   'policy/hello_test.c',
+  'policy/pace_test.c',
   'policy/rebalance_test.c',
   'policy/threads_test.c',
   'policy/transitions_test.c',

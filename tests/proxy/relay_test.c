@@ -234,36 +234,36 @@ START_TEST(urgent_data_neither_stalls_nor_ends_a_stream)
     rig_stop(&rig);
 }
 
-struct transfer {
+struct party {
     int fd;
     size_t size;
     struct rng rng;
 };
 
 /* Pieces from one byte to a megabyte, so that a stream keeps changing between copy and splice. */
-static void transfer_in_pieces(struct transfer *transfer, void (*move)(int, size_t, size_t))
+static void transfer_in_pieces(struct party *party, void (*move)(int, size_t, size_t))
 {
-    for (size_t at = 0; at < transfer->size;) {
-        size_t piece = 1 + rng_below(&transfer->rng, 1U << rng_below(&transfer->rng, 21));
-        piece = MIN(piece, transfer->size - at);
-        move(transfer->fd, at, piece);
+    for (size_t at = 0; at < party->size;) {
+        size_t piece = 1 + rng_below(&party->rng, 1U << rng_below(&party->rng, 21));
+        piece = MIN(piece, party->size - at);
+        move(party->fd, at, piece);
         at += piece;
-        if (rng_below(&transfer->rng, 8) == 0)
+        if (rng_below(&party->rng, 8) == 0)
             usleep(500);
     }
 }
 
-static void *write_all(void *transfer)
+static void *write_all(void *party)
 {
-    transfer_in_pieces(transfer, put_pattern);
-    shutdown(((struct transfer *)transfer)->fd, SHUT_WR);
+    transfer_in_pieces(party, put_pattern);
+    shutdown(((struct party *)party)->fd, SHUT_WR);
     return NULL;
 }
 
-static void *read_all(void *transfer)
+static void *read_all(void *party)
 {
-    transfer_in_pieces(transfer, expect_pattern);
-    expect_end(((struct transfer *)transfer)->fd);
+    transfer_in_pieces(party, expect_pattern);
+    expect_end(((struct party *)party)->fd);
     return NULL;
 }
 
@@ -272,12 +272,12 @@ START_TEST(both_ways_at_once_at_random_paces_are_byte_exact)
     struct rig rig;
     struct server server = rig_start_with_server(&rig);
     struct pair pair = pair_open(&rig, &server);
-    struct transfer transfers[4];
+    struct party parties[4];
     pthread_t threads[4];
     for (int i = 0; i < 4; i++) {
-        transfers[i] = (struct transfer){
+        parties[i] = (struct party){
             i < 2 ? pair.client : pair.server, 24 * MEGABYTE + _i, {.state = 4 * _i + i}};
-        pthread_create(&threads[i], NULL, i % 2 ? read_all : write_all, &transfers[i]);
+        pthread_create(&threads[i], NULL, i % 2 ? read_all : write_all, &parties[i]);
     }
     for (int i = 0; i < 4; i++)
         pthread_join(threads[i], NULL);
@@ -317,6 +317,22 @@ START_TEST(both_sides_have_keepalive_and_no_delay_also_after_a_rush)
         rig_await(&rig, count_sockets_with(SOL_SOCKET, SO_KEEPALIVE, 1) == 2 * count);
     ck_assert_int_eq(count_sockets_with(SOL_SOCKET, SO_KEEPALIVE, 1), 2 * count);
     ck_assert_int_eq(count_sockets_with(SOL_TCP, TCP_KEEPIDLE, 30), 2 * count);
+    rig_stop(&rig);
+}
+
+START_TEST(a_receiver_has_a_short_queue_until_it_has_read_a_megabyte)
+{
+    struct rig rig;
+    struct server server = rig_start_with_server(&rig);
+    struct pair pair = oriented(pair_open(&rig, &server), _i);
+    setsockopt(pair.server, SOL_SOCKET, SO_RCVBUF, &(int){2 * COPY_SIZE}, sizeof(int));
+    size_t size = fill_with_pattern(pair.client, 0);
+    ck_assert_int_lt(rig_figure(&rig, _i ? "bytesToClients" : "bytesFromClients"), MEGABYTE);
+    ck_assert_int_eq(count_sockets_with(SOL_TCP, TCP_NOTSENT_LOWAT, SHORT_QUEUE_SIZE), 1);
+
+    for (size_t at = 0; at < 4 * MEGABYTE; at = size, size += fill_with_pattern(pair.client, at))
+        expect_pattern(pair.server, at, size - at);
+    ck_assert_int_eq(count_sockets_with(SOL_TCP, TCP_NOTSENT_LOWAT, SHORT_QUEUE_SIZE), 0);
     rig_stop(&rig);
 }
 
@@ -385,6 +401,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, urgent_data_neither_stalls_nor_ends_a_stream, 0, 2);
     tcase_add_loop_test(tests, both_ways_at_once_at_random_paces_are_byte_exact, 0, 3);
     tcase_add_loop_test(tests, both_sides_have_keepalive_and_no_delay_also_after_a_rush, 0, 2);
+    tcase_add_loop_test(tests, a_receiver_has_a_short_queue_until_it_has_read_a_megabyte, 0, 2);
     tcase_add_test(tests, a_socket_that_a_child_still_holds_is_not_heard_from);
     tcase_add_test(tests, connections_are_described_with_their_bytes);
 }

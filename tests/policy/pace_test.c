@@ -1,0 +1,158 @@
+#include "base/util.h"
+#include "proxy/policy/pace.h"
+#include "tests/suite.h"
+
+enum { START = 5000, SMALL = 1000, RECORD = 16406, MOST_CONNECTIONS = 200 };
+
+static struct pace pace;
+static enum way way = WAY_DOWN;
+static msec_t heard_at[MOST_CONNECTIONS];
+
+/* A round with one message on each of `count` connections. Returns the pause after it. */
+static unsigned play_round(msec_t now, int first, int count, size_t size)
+{
+    pace_begin_round(&pace, now);
+    for (int i = first; i < first + count; i++) {
+        pace_count_event(&pace, &heard_at[i]);
+        pace_count_bytes(&pace, way, size);
+    }
+    return pace_pause(&pace);
+}
+
+static void play_millisecond(msec_t now, int connections, int messages)
+{
+    for (int i = 0; i < messages; i++)
+        play_round(now, i % connections, 1, SMALL);
+}
+
+static const struct {
+    int connections, messages; /* in a millisecond */
+    bool busy;
+    unsigned pause;
+} loads[] = {
+    {1, 1, false, 0},     {7, 7, false, 0},     {8, 8, false, PAUSE},
+    {1, 40, true, 0},     {8, 90, true, 0},     {39, 100, true, 0},
+    {40, 100, true, 100}, {64, 100, true, 160}, {50, 50, true, PAUSE},
+};
+
+START_TEST(a_pause_is_at_most_a_quarter_of_the_time_between_a_connections_messages)
+{
+    play_millisecond(START, loads[_i].connections, loads[_i].messages);
+    ck_assert_uint_eq(pace_pause(&pace), loads[_i].pause);
+    ck_assert_uint_eq(play_round(START + 1, 0, 0, 0), loads[_i].pause);
+    ck_assert(pace_is_busy(&pace) == loads[_i].busy);
+    ck_assert(pace_awaits_first_bytes(&pace, START) == (loads[_i].pause > 0));
+}
+
+START_TEST(a_full_round_is_followed_at_once)
+{
+    play_millisecond(START, 50, 50);
+    ck_assert_uint_eq(play_round(START + 1, 0, 128, SMALL), 0);
+    ck_assert_uint_eq(play_round(START + 1, 0, 1, 1 << 20), 0);
+    ck_assert_uint_eq(play_round(START + 1, 0, 1, 1 << 20), 0);
+}
+
+START_TEST(a_lull_ends_the_pauses)
+{
+    play_millisecond(START, 50, 50);
+    ck_assert_uint_eq(play_round(START + 3, 0, 1, SMALL), 0);
+    ck_assert(!pace_is_busy(&pace));
+
+    play_millisecond(START + 10, 50, 50);
+    ck_assert_uint_gt(play_round(START + 11, 0, 0, 0), 0);
+    ck_assert_uint_eq(play_round(START + 12, 0, 0, 0), 0);
+}
+
+START_TEST(a_long_round_is_no_lull_but_a_long_silence_after_it_is)
+{
+    play_round(START, 0, 128, SMALL);
+    ck_assert_uint_eq(play_round(START + 4, 0, 1, SMALL), PAUSE);
+    play_round(START + 5, 0, 128, SMALL);
+    ck_assert_uint_eq(play_round(START + 500, 0, 1, SMALL), 0);
+}
+
+START_TEST(a_fast_stream_gathers_until_it_ends)
+{
+    ck_assert_uint_eq(play_round(START, 0, 1, RECORD), 0);
+    for (int i = 0; i < 3; i++) {
+        play_round(START, 0, 0, 0);
+        play_round(START, 0, 1, RECORD);
+    }
+    ck_assert_uint_eq(pace_pause(&pace), PAUSE);
+    ck_assert_uint_eq(play_round(START + 1, 0, 1, 4 * RECORD), PAUSE);
+    ck_assert_uint_eq(play_round(START + 1, 0, 4, 10 * RECORD), 2 * PAUSE);
+    ck_assert_uint_eq(play_round(START + 1, 0, 1, SMALL), 0);
+}
+
+START_TEST(a_slow_stream_has_nothing_to_gather)
+{
+    for (msec_t now = START; now < START + 10; now++)
+        ck_assert_uint_eq(play_round(now, 0, 1, RECORD), 0);
+}
+
+START_TEST(large_requests_and_answers_by_turns_are_no_stream)
+{
+    for (int i = 0; i < 100; i++) {
+        way = i % 2 ? WAY_DOWN : WAY_UP;
+        ck_assert_uint_eq(play_round(START + i / 10, 0, 1, 2 * RECORD), 0);
+    }
+}
+
+START_TEST(a_client_that_waits_for_each_answer_of_several_records_is_seldom_held_up)
+{
+    enum { ANSWERS = 500, PER_MILLISECOND = 5 };
+    int held_up = 0;
+    for (int i = 0; i < ANSWERS; i++) {
+        msec_t now = START + i / PER_MILLISECOND;
+        unsigned paused = play_round(now, 0, 1, 100);
+        for (int record = 0; record < _i; record++)
+            paused += play_round(now, 0, 1, RECORD);
+        held_up += paused > 0;
+    }
+    ck_assert_int_le(held_up, _i > 1 ? ANSWERS / 50 : 0);
+}
+
+START_TEST(a_long_stream_that_falters_gathers_again_at_once)
+{
+    for (msec_t now = START; now < START + 5; now++) {
+        for (int i = 0; i < 10; i++)
+            play_round(now, 0, 1, 3 * RECORD);
+        ck_assert_uint_gt(pace_pause(&pace), 0);
+        ck_assert_uint_eq(play_round(now, 0, 0, 0), 0);
+    }
+}
+
+START_TEST(a_crowd_waits_for_a_clients_first_bytes_but_not_for_long)
+{
+    for (msec_t now = START; now < START + 3 * FIRST_BYTES_WAIT; now++) {
+        play_millisecond(now, 50, 50);
+        ck_assert(pace_awaits_first_bytes(&pace, START) == (now < START + FIRST_BYTES_WAIT));
+    }
+}
+
+START_TEST(coarse_timers_rule_out_every_wait)
+{
+    pace.never_waits = true;
+    play_millisecond(START, 50, 50);
+    for (int i = 0; i < 10; i++)
+        ck_assert_uint_eq(play_round(START + 1, i, 1, RECORD), 0);
+    ck_assert(!pace_awaits_first_bytes(&pace, START));
+}
+
+void add_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests,
+                        a_pause_is_at_most_a_quarter_of_the_time_between_a_connections_messages, 0,
+                        ARRAY_SIZE(loads));
+    tcase_add_test(tests, a_full_round_is_followed_at_once);
+    tcase_add_test(tests, a_lull_ends_the_pauses);
+    tcase_add_test(tests, a_long_round_is_no_lull_but_a_long_silence_after_it_is);
+    tcase_add_test(tests, a_fast_stream_gathers_until_it_ends);
+    tcase_add_test(tests, a_slow_stream_has_nothing_to_gather);
+    tcase_add_test(tests, large_requests_and_answers_by_turns_are_no_stream);
+    tcase_add_loop_test(
+        tests, a_client_that_waits_for_each_answer_of_several_records_is_seldom_held_up, 1, 9);
+    tcase_add_test(tests, a_long_stream_that_falters_gathers_again_at_once);
+    tcase_add_test(tests, a_crowd_waits_for_a_clients_first_bytes_but_not_for_long);
+    tcase_add_test(tests, coarse_timers_rule_out_every_wait);
+}

@@ -1,0 +1,81 @@
+/* That a worker pauses, and that nothing is left waiting for it. policy/pace_test.c has when. */
+#include "proxy/stream.h"
+#include "tests/proxy/rig.h"
+
+#include <time.h>
+
+enum { CROWD = 40, PIECE = 4 * COPY_SIZE };
+
+static struct rig rig;
+static atomic_int pauses, pauses_while_gathering;
+
+static int count_gathering(void)
+{
+    int count = 0;
+    for (int fd = 0; fd < 64; fd++) {
+        int least = 0;
+        getsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &least, &(socklen_t){sizeof(least)});
+        count += least > 1;
+    }
+    return count;
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
+int __real_nanosleep(const struct timespec *duration, struct timespec *rest);
+int __wrap_nanosleep(const struct timespec *duration, struct timespec *rest);
+int __wrap_nanosleep(const struct timespec *duration, struct timespec *rest)
+{
+    pauses++;
+    pauses_while_gathering += count_gathering() > 0;
+    return __real_nanosleep(duration, rest);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+START_TEST(a_crowd_meets_pauses_and_a_server_may_still_speak_first)
+{
+    struct server server = rig_start_with_server(&rig);
+    struct pair pairs[CROWD];
+    for (int i = 0; i < CROWD; i++)
+        pairs[i] = pair_open(&rig, &server);
+
+    int client = -1;
+    pauses = 0;
+    msec_t began = clock_now();
+    while (!is_readable(server.fd, 0)) {
+        ck_assert_int_lt(clock_now() - began, PATIENCE);
+        for (int i = 0; i < CROWD; i++)
+            put_text(pairs[i].client, "busy");
+        if (client < 0 && pauses > 0)
+            client = client_connect(&rig);
+        for (int i = 0; i < CROWD; i++)
+            expect_text(pairs[i].server, "busy");
+    }
+    put_text(server_accept(&server), "greeting");
+    expect_text(client, "greeting");
+    rig_stop(&rig);
+}
+
+START_TEST(a_stream_gathers_only_for_the_length_of_a_pause)
+{
+    static uint8_t bytes[PIECE];
+    struct server server = rig_start_with_server(&rig);
+    struct pair pair = pair_open(&rig, &server);
+    int sender = _i ? pair.client : pair.server, receiver = _i ? pair.server : pair.client;
+    msec_t began = clock_now();
+    while (pauses_while_gathering < 10) {
+        ck_assert_int_lt(clock_now() - began, PATIENCE);
+        ck_assert_int_eq(send(sender, bytes, PIECE, 0), PIECE);
+        ck_assert_int_eq(recv(receiver, bytes, PIECE, MSG_WAITALL), PIECE);
+    }
+    rig_pause(&rig);
+    ck_assert_int_eq(count_gathering(), 0);
+    proxy_resume(rig.proxy);
+    pair_check(pair);
+    rig_stop(&rig);
+}
+
+void add_tests(TCase *tests)
+{
+    tcase_add_test(tests, a_crowd_meets_pauses_and_a_server_may_still_speak_first);
+    tcase_add_loop_test(tests, a_stream_gathers_only_for_the_length_of_a_pause, 0, 2);
+}
