@@ -17,7 +17,7 @@ from .contenders import Cplb, Dnat, HAProxy, Nginx
 from .figures import OURS, Table
 from .stand import Stand
 
-FULL_ROUNDS = 40
+FULL_ROUNDS = 11
 PAGE, CHART = ROOT / "docs" / "performance.md", ROOT / "docs" / "performance.svg"
 
 # Each measure, and the table that it adds to.
@@ -27,11 +27,13 @@ MEASURES: dict[str, tuple[str, Callable[[Stand, Table], None]]] = {
     "connections": ("Cost", cost.connections),
     "memory": ("Cost", cost.memory),
     "splicing": ("Against HAProxy made to splice every answer", cost.splicing),
-    "latency": ("Latency of 1 KB requests", latency.latency),
+    "fallback": ("Without io_uring", cost.fallback),
+    "latency": ("Latency, of 1 KB answers unless stated", latency.latency),
     "herd": ("A herd", daemon.herd),
     "kubernetes": ("A real API server", kubernetes.kubernetes),
     "slow": ("Slow readers", scale.slow),
     "workers": ("More workers", scale.workers),
+    "few": ("Fewer connections", scale.few),
     "many": ("More connections", scale.many),
     "idle": ("The idle daemon", daemon.idle),
     "channel": ("The channel between peers", daemon.channel),
@@ -63,16 +65,15 @@ def main() -> int:
     names = [name for name in MEASURES if name in arguments.measures or not arguments.measures]
     tables = []
     print(report.setting())
-    with Lab() as lab:
-        stand = Stand(lab, [Cplb(OURS, cplb_binary()), HAProxy(), Nginx(), Dnat(), *others],
-                      arguments.rounds)
-        for title, group in groupby(names, key=lambda name: MEASURES[name][0]):
-            began = time.monotonic()
-            tables.append(Table(title))
+    for title, group in groupby(names, key=lambda name: MEASURES[name][0]):
+        began = time.monotonic()
+        tables.append(Table(title))
+        with Lab() as lab:
+            stand = Stand(lab, [Cplb(OURS, cplb_binary()), HAProxy(), Nginx(), Dnat(), *others],
+                          arguments.rounds)
             for name in group:
                 MEASURES[name][1](stand, tables[-1])
-            print(f"\n{report.markdown(tables[-1])}\n\n({time.monotonic() - began:.0f} s)",
-                  flush=True)
+        print(f"\n{report.markdown(tables[-1])}\n\n({time.monotonic() - began:.0f} s)", flush=True)
 
     if arguments.rounds >= FULL_ROUNDS and not arguments.measures and not others:
         report.write_page(PAGE, report.setting(), tables)

@@ -2,6 +2,7 @@
 
 import resource
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,14 +33,16 @@ class Contender(ABC):
 
 
 class Cplb(Contender):
-    def __init__(self, name: str, binary: Path) -> None:
+    def __init__(self, name: str, binary: Path, environment: Sequence[str] = ()) -> None:
         self.name = name
         self.binary = binary
+        self.environment = environment
 
     def command(self, task: Task) -> list[Word]:
         directory = task.host.directory / f"cplb-{task.port}"
         # Without capabilities, the limits on pipes hold for it as for any user.
-        return ["setpriv", "--bounding-set=-all", "--inh-caps=-all", self.binary, "proxy",
+        return ["env", *self.environment,
+                "setpriv", "--bounding-set=-all", "--inh-caps=-all", self.binary, "proxy",
                 "--listen", f"{task.host.address}:{task.port}", "--backend", task.backend,
                 "--workers", task.workers, "--health", "none", "--run-dir", directory,
                 "--state-dir", directory]

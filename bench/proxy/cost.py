@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from inttest.harness import endpoint
+from inttest.harness import cplb_binary, endpoint
 
 from . import usage
-from .contenders import MOST_CONNECTIONS, Contender, HAProxy
-from .figures import Figure, Table
-from .load import IPERF_PORT, crowd, iperf, wrk
+from .contenders import MOST_CONNECTIONS, Contender, Cplb, HAProxy, Nginx
+from .figures import EACH, GIGABITS, OURS, Figure, Table
+from .load import IPERF_PORT, crowd, iperf
+from .slices import compare
 from .stand import Stand
 
 IDLE_CONNECTIONS = min(5000, MOST_CONNECTIONS)
@@ -16,8 +17,10 @@ REQUESTS = "1 KB requests on 64 open connections"
 CONNECTIONS = "new connections, one request each"
 
 
-def _bulk(stand: Stand, cost: Figure, rate: Figure, contenders: Sequence[Contender]) -> None:
-    for proxy in stand.turns(7, endpoint(stand.backend.address, IPERF_PORT), contenders=contenders):
+def _bulk(stand: Stand, contenders: Sequence[Contender], cost: Figure, rate: Figure) -> None:
+    """Not in slices: each restart leaves nginx behind its sender, which halves its figure."""
+    backend = endpoint(stand.backend.address, IPERF_PORT)
+    for proxy in stand.turns(11, backend, contenders=contenders):
         before = proxy.cpu_seconds()
         gigabits, per_second = iperf(stand, proxy, streams=4)
         rate.add(proxy.name, per_second)
@@ -25,38 +28,33 @@ def _bulk(stand: Stand, cost: Figure, rate: Figure, contenders: Sequence[Contend
             cost.add(proxy.name, gigabits / (proxy.cpu_seconds() - before))
 
 
-def _requests(stand: Stand, cost: Figure, rate: Figure, contenders: Sequence[Contender],
-              close: bool = False, rounds: int = 40) -> None:
-    """The contenders differ by less than two rounds of one do, hence so many."""
-    for proxy in stand.turns(rounds, contenders=contenders):
-        before = proxy.cpu_seconds()
-        done = wrk(stand, proxy.url(), 64, close)
-        rate.add(proxy.name, done.per_second)
-        if proxy.process:
-            cost.add(proxy.name, done.count / (proxy.cpu_seconds() - before))
-
-
 def bulk(stand: Stand, table: Table) -> None:
-    _bulk(stand, table.more(BULK, "Gbit per CPU second", target=1.5), table.more(BULK, "Gbit/s"),
-          stand.contenders)
+    _bulk(stand, stand.contenders, table.more(BULK, GIGABITS, target=1.5),
+          table.more(BULK, "Gbit/s"))
 
 
 def requests(stand: Stand, table: Table) -> None:
-    _requests(stand, table.more(REQUESTS, "per CPU second", target=1),
-              table.more(REQUESTS, "per second"), stand.contenders)
+    compare(stand, stand.contenders, table.more(REQUESTS, EACH, target=1),
+            table.more(REQUESTS, "per second"), rounds=11)
 
 
 def connections(stand: Stand, table: Table) -> None:
-    _requests(stand, table.more(CONNECTIONS, "per CPU second", target=1),
-              table.more(CONNECTIONS, "per second"), stand.contenders, close=True)
+    compare(stand, stand.contenders, table.more(CONNECTIONS, EACH, target=1),
+            table.more(CONNECTIONS, "per second"), rounds=11, close=True)
 
 
 def splicing(stand: Stand, table: Table) -> None:
     """HAProxy at its best for bulk, and what that setting does to small requests."""
     pair = [stand.contenders[0], HAProxy(splicing="splice-response")]
-    _bulk(stand, table.more(BULK, "Gbit per CPU second"), table.more(BULK, "Gbit/s"), pair)
-    _requests(stand, table.more(REQUESTS, "per CPU second"), table.more(REQUESTS, "per second"),
-              pair, rounds=15)
+    _bulk(stand, pair, table.more(BULK, GIGABITS), table.more(BULK, "Gbit/s"))
+    compare(stand, pair, table.more(REQUESTS, EACH), rounds=5)
+
+
+def fallback(stand: Stand, table: Table) -> None:
+    """As on an older kernel, or in a container that forbids io_uring."""
+    contenders = [Cplb(OURS, cplb_binary(), ["CPLB_NO_IO_URING=1"]), HAProxy(), Nginx()]
+    for title, close in ((REQUESTS, False), (CONNECTIONS, True)):
+        compare(stand, contenders, table.more(title, EACH), rounds=5, close=close)
 
 
 def memory_per_connection(stand: Stand, contender: Contender, count: int) -> float:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from inttest.controlplane import ControlPlane
 from inttest.harness import API_PORT, VIP, Daemon, Host, Process, Spec, make_spec, wait_until
 
 from . import usage
@@ -13,7 +14,7 @@ from .load import crowd
 from .stand import Stand
 
 HERD = min(5000, MOST_CONNECTIONS)
-IDLE_SECONDS = 10
+IDLE_SECONDS = 20
 PAIR = "keepalived + HAProxy"
 
 KEEPALIVED = """
@@ -78,7 +79,7 @@ def herd(stand: Stand, table: Table) -> None:
     duration = table.less(f"{HERD:,} clients at once, until the last is answered", "ms")
     cost = table.less("CPU time for them", "ms")
     dropped = table.plain("clients dropped")
-    for proxy in stand.turns(3):
+    for proxy in stand.turns(5):
         stand.wait_until_quiet()
         before = proxy.cpu_seconds()
         milliseconds, failures = _stampede(stand, proxy.address, proxy.port)
@@ -107,17 +108,14 @@ def _start_pair(host: Host, backends: Sequence[str]) -> list[Process]:
             host.spawn("haproxy", "-db", "-f", host.write("idle.cfg", HAPROXY + servers))]
 
 
-def idle(stand: Stand, table: Table) -> None:
-    """Both at the same time, each with three backends that it probes over TLS once a second."""
-    cpu = table.plain("CPU of the idle holder", "ms per second")
-    resident = table.plain("resident memory", "MB")
+def _watch_idle(stand: Stand, table: Table, title: str, spec: Spec, pair: list[Process]) -> None:
+    cpu = table.plain(f"CPU of the holder, {title}", "ms per second")
+    resident = table.plain("its resident memory", "MB")
     own = table.plain("of which its own, not files", "MB")
-    servers = [stand.lab.server(stand.backend, API_PORT + index) for index in range(1, 4)]
-    backends = [server.endpoint for server in servers]
-    pair = _start_pair(stand.lab.worker, backends)
-    with _cluster(stand, stand.lab.controllers, make_spec(quick=False, backends=backends)) as three:
-        wait_until(lambda: stand.lab.worker.has_address("192.0.2.101"), "keepalived to hold")
-        pids = {OURS: [three[0].pid],
+    with _cluster(stand, stand.lab.controllers, spec) as (holder, *_):
+        wait_until(lambda: all(backend["state"] == "up" for backend in holder.status()["backends"]),
+                   "the backends to be up")
+        pids = {OURS: [holder.pid],
                 PAIR: [pid for process in pair for pid in usage.family(process.pid)]}
         seconds = min(IDLE_SECONDS, 2 * stand.most_rounds)
         before = {name: usage.cpu_seconds(pids[name]) for name in pids}
@@ -126,8 +124,16 @@ def idle(stand: Stand, table: Table) -> None:
             cpu.add(name, (usage.cpu_seconds(pids[name]) - before[name]) * 1000 / seconds)
             resident.add(name, usage.memory(pids[name], "Rss") / 1e6)
             own.add(name, usage.memory(pids[name], "Anonymous") / 1e6)
-    for process in [*pair, *(server.process for server in servers)]:
-        process.stop()
+
+
+def idle(stand: Stand, table: Table) -> None:
+    """Both at the same time, probing the same three API servers over TLS once a second."""
+    plane = ControlPlane(stand.lab, ["--anonymous-auth=true"]).start(*stand.lab.controllers)
+    pair = _start_pair(stand.lab.worker, [server.endpoint for server in plane.servers.values()])
+    wait_until(lambda: stand.lab.worker.has_address("192.0.2.101"), "keepalived to hold")
+    _watch_idle(stand, table, "with a kubeconfig",
+                make_spec(quick=False, discovery={"kubeconfig": str(plane.kubeconfig())}), pair)
+    _watch_idle(stand, table, "with none", make_spec(quick=False), pair)
 
 
 def _connection_cost(stand: Stand, daemons: Sequence[Daemon], figures: Sequence[Figure]) -> None:

@@ -6,6 +6,7 @@ from statistics import median
 
 OURS = "cplb"
 PEERS = ("HAProxy", "nginx")
+EACH, GIGABITS = "per CPU second", "Gbit per CPU second"
 
 
 @dataclass
@@ -23,15 +24,15 @@ class Figure:
     def median(self, contender: str) -> float:
         return median(self.samples[contender])
 
-    def advantage(self) -> float | None:
-        """How many times better cplb is than the better peer: under 1 is a loss."""
-        peers = [self.median(peer) for peer in PEERS if peer in self.samples]
+    def advantages(self) -> list[float]:
+        """In each round, how many times better cplb was than the peer with the better median."""
+        peers = [peer for peer in PEERS if peer in self.samples]
         if not self.compared or not peers or OURS not in self.samples:
-            return None
-        ours, theirs = self.median(OURS), min(peers) if self.less_is_better else max(peers)
-        if ours <= 0 or theirs <= 0:
-            return None
-        return theirs / ours if self.less_is_better else ours / theirs
+            return []
+        better = (min if self.less_is_better else max)(peers, key=self.median)
+        return [theirs / ours if self.less_is_better else ours / theirs
+                for ours, theirs in zip(self.samples[OURS], self.samples[better], strict=True)
+                if ours > 0 and theirs > 0]
 
 
 @dataclass

@@ -8,17 +8,18 @@ import ssl
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 from inttest.controlplane import ControlPlane
-from inttest.harness import API_PORT, Host, Process, endpoint, wait_until
+from inttest.harness import API_PORT, Host, endpoint, wait_until
 from inttest.harness.host import Word
 
-from .figures import Table
-from .stand import Running, Stand
+from .figures import EACH, GIGABITS, Figure, Table
+from .stand import Running, Stand, rotated
 
 LISTED, LISTED_SIZE = 1000, 30_000
-WATCHES, CHANGES, CHANGE_SIZE = 50, 100, 3000
+WATCHES, CHANGE_SIZE = 50, 3000
+BURSTS, CHANGES_PER_BURST = 10, 10
 LIST_PATH = "/api/v1/namespaces/kube-public/configmaps"
 WATCH_PATH = "/api/v1/namespaces/default/configmaps"
 TAP_PORT = 6999
@@ -37,7 +38,6 @@ class Api:
         self.changes = 0
         for number in range(LISTED):
             self._write("POST", LIST_PATH, f"listed-{number}", "x" * LISTED_SIZE)
-        self._write("POST", WATCH_PATH, "watched", "first")
 
     def _write(self, method: str, path: str, name: str, text: str) -> None:
         body = json.dumps({"metadata": {"name": name}, "data": {"text": text}})
@@ -48,11 +48,14 @@ class Api:
         answer = response.read()
         assert response.status < 300, answer
 
-    def change(self) -> str:
+    def create(self, name: str) -> None:
+        self._write("POST", WATCH_PATH, name, "first")
+
+    def change(self, name: str) -> str:
         """Returns a text that only this change's event holds."""
         self.changes += 1
         mark = f"change {self.changes}."
-        self._write("PUT", f"{WATCH_PATH}/watched", "watched", "x" * CHANGE_SIZE + mark)
+        self._write("PUT", f"{WATCH_PATH}/{name}", name, "x" * CHANGE_SIZE + mark)
         return mark
 
     def curl(self, proxy: Running, path: str) -> list[Word]:
@@ -67,35 +70,40 @@ class Api:
 
     def close(self) -> None:
         self._connection.close()
-        for server in self.plane.servers.values():
-            server.kill()
-        self.plane.etcd.kill()
 
 
-def _wait_for(api: Api, mark: str, watches: list[Process]) -> None:
-    """curl can sit on an event until more arrive, so a watch that lags gets another change."""
-    for watch in watches:
-        def has_seen() -> bool:
-            assert watch.poll() is None, f"a watch has ended: {watch.log()[-500:]}"
-            if mark not in watch.log():
-                api.change()
-            return mark in watch.log()
-        wait_until(has_seen, f"a watch to see {mark!r}")
+class Watches:
+    """Clients that watch, through one proxy, an object that nobody else does."""
 
+    def __init__(self, api: Api, client: Host, proxy: Running, count: int) -> None:
+        self.api, self.proxy = api, proxy
+        self.name = f"watched-{proxy.port}"
+        api.create(self.name)
+        path = f"{WATCH_PATH}?watch=true&fieldSelector=metadata.name={self.name}"
+        self.clients = [client.spawn(*api.curl(proxy, path)) for _ in range(count)]
+        self._wait_for("ADDED")
 
-@contextmanager
-def _watching(api: Api, client: Host, proxy: Running, count: int) -> Iterator[list[Process]]:
-    command = api.curl(proxy, f"{WATCH_PATH}?watch=true")
-    watches = [client.spawn(*command) for _ in range(count)]
-    _wait_for(api, "ADDED", watches)
-    yield watches
-    for watch in watches:
-        watch.kill()
-        watch.log_path.unlink()
+    def _wait_for(self, mark: str) -> None:
+        """curl can sit on an event until more arrive, so a watch that lags gets another change."""
+        for client in self.clients:
+            def has_seen() -> bool:
+                assert client.poll() is None, f"a watch has ended: {client.log()[-500:]}"
+                if mark in client.log():
+                    return True
+                self.api.change(self.name)
+                return False
+            wait_until(has_seen, f"a watch to see {mark!r}")
 
+    def send_burst(self) -> int:
+        """Returns the number of events."""
+        before = self.api.changes
+        self._wait_for([self.api.change(self.name) for _ in range(CHANGES_PER_BURST)][-1])
+        return (self.api.changes - before) * len(self.clients)
 
-def _send_changes(api: Api, watches: list[Process]) -> None:
-    _wait_for(api, [api.change() for _ in range(CHANGES)][-1], watches)
+    def close(self) -> None:
+        for client in self.clients:
+            client.kill()
+            client.log_path.unlink()
 
 
 def _tap(stand: Stand, listener: socket.socket, sizes: Counter[int]) -> None:
@@ -132,26 +140,39 @@ def _record_sizes(stand: Stand, table: Table, what: str) -> Iterator[Running]:
     table.notes.append(f"The commonest sizes of the server's TLS records in {what}: {common}.")
 
 
+def _fan_out(stand: Stand, api: Api, figure: Figure) -> None:
+    """One round, in which the contenders take turns burst by burst."""
+    with ExitStack() as stack:
+        proxies = [stack.enter_context(stand.run(contender, endpoint(stand.backend.address)))
+                   for contender in stand.proxies]
+        groups = [stack.enter_context(closing(Watches(api, stand.client, proxy, WATCHES)))
+                  for proxy in proxies]
+        before = {proxy.name: proxy.cpu_seconds() for proxy in proxies}
+        sent: Counter[str] = Counter()
+        for number in range(BURSTS):
+            for watches in rotated(groups, number):
+                sent[watches.proxy.name] += watches.send_burst()
+        for proxy in proxies:
+            figure.add(proxy.name, sent[proxy.name] / (proxy.cpu_seconds() - before[proxy.name]))
+
+
 def kubernetes(stand: Stand, table: Table) -> None:
     api = Api(stand)
     server = endpoint(stand.backend.address)
     with _record_sizes(stand, table, "the LIST") as tap:
         size = api.fetch_list(stand.client, tap)
     with _record_sizes(stand, table, "a watch") as tap:
-        with _watching(api, stand.client, tap, 1) as watches:
-            _send_changes(api, watches)
+        with closing(Watches(api, stand.client, tap, 1)) as watches:
+            for _ in range(BURSTS):
+                watches.send_burst()
 
-    listing = table.more(f"a LIST of {size / 1e6:.0f} MB", "Gbit per CPU second")
+    listing = table.more(f"a LIST of {size / 1e6:.0f} MB", GIGABITS)
     for proxy in stand.turns(7, server):
         before = proxy.cpu_seconds()
         gigabits = api.fetch_list(stand.client, proxy) * 8 / 1e9
         listing.add(proxy.name, gigabits / (proxy.cpu_seconds() - before))
 
-    events = table.more(f"{CHANGE_SIZE // 1000} KB events to {WATCHES} watches", "per CPU second")
-    for proxy in stand.turns(3, server):
-        with _watching(api, stand.client, proxy, WATCHES) as watches:
-            changes, before = api.changes, proxy.cpu_seconds()
-            _send_changes(api, watches)
-            sent = (api.changes - changes) * WATCHES
-            events.add(proxy.name, sent / (proxy.cpu_seconds() - before))
+    events = table.more(f"{CHANGE_SIZE // 1000} KB events to {WATCHES} watches", EACH)
+    for _ in stand.rounds(7):
+        _fan_out(stand, api, events)
     api.close()

@@ -9,7 +9,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from inttest.harness import NamespaceHost, Process, wait_until
 
@@ -18,14 +17,6 @@ from .usage import catches
 
 MICROSECONDS = {"us": 1, "ms": 1e3, "s": 1e6}
 IPERF_PORT = 5201
-
-
-@dataclass
-class Requests:
-    count: int
-    per_second: float
-    p50: float  # microseconds
-    p99: float
 
 
 def _find(pattern: str, output: str) -> re.Match[str]:
@@ -41,26 +32,29 @@ def wrk_running(stand: Stand, url: str, connections: int, close: bool = False) -
                                  "--duration=60", "--timeout=20", "--latency",
                                  *["--header=Connection: close"] * close, url)
     wait_until(lambda: catches(process.pid, signal.SIGINT), "wrk to start")
+
+    def has_ended() -> bool:
+        """It sleeps on unless the signal happens to reach its main thread."""
+        process.signal(signal.SIGINT)
+        return process.poll() is not None
     try:
         yield process
     finally:
-        process.signal(signal.SIGINT)
-        process.wait()
-
-
-def wrk(stand: Stand, url: str, connections: int, close: bool = False,
-        seconds: float = 0.4) -> Requests:
-    with wrk_running(stand, url, connections, close) as process:
-        time.sleep(seconds)
+        process.signal(signal.SIGCONT)
+        wait_until(has_ended, "wrk to end")
     output = process.log()
     assert "Socket errors" not in output and "Non-2xx" not in output, f"requests failed:\n{output}"
 
+
+def latencies(stand: Stand, url: str) -> tuple[float, float]:
+    """The p50 and p99 of one request after another, in microseconds."""
+    with wrk_running(stand, url, 1) as process:
+        time.sleep(0.3)
+
     def percentile(rank: int) -> float:
-        number, unit = _find(rf"\s{rank}%\s+([\d.]+)(\w+)", output).groups()
+        number, unit = _find(rf"\s{rank}%\s+([\d.]+)(\w+)", process.log()).groups()
         return float(number) * MICROSECONDS[unit]
-    return Requests(int(_find(r"(\d+) requests in", output)[1]),
-                    float(_find(r"Requests/sec:\s+([\d.]+)", output)[1]),
-                    percentile(50), percentile(99))
+    return percentile(50), percentile(99)
 
 
 def iperf(stand: Stand, proxy: Running, streams: int) -> tuple[float, float]:
@@ -144,7 +138,7 @@ class Downloads:
 
     def _read(self) -> None:
         room = bytearray(4 << 20)
-        while self._sockets and not self._stopping:
+        while not self._stopping:
             for client in select.select(self._sockets, [], [], 0.1)[0]:
                 self.received += client.recv_into(room, 0, socket.MSG_TRUNC)
 

@@ -5,8 +5,9 @@ import os
 import platform
 import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import median
 
 from .figures import Figure, Table
 
@@ -22,22 +23,28 @@ def number(value: float) -> str:
     return text.rstrip("0").rstrip(".") if value == round(value) and "." in text else text
 
 
+def _spread(values: Sequence[float], show: Callable[[float], str]) -> str:
+    least, most = show(min(values)), show(max(values))
+    return f" ({least}–{most})" if least != most else ""
+
+
 def _cell(figure: Figure, contender: str) -> str:
     samples = figure.samples.get(contender)
     if not samples:
         return ""
-    least, most = number(min(samples)), number(max(samples))
-    return number(figure.median(contender)) + (f" ({least}–{most})" if least != most else "")
+    return number(figure.median(contender)) + _spread(samples, number)
 
 
 def _verdict(figure: Figure) -> str:
-    advantage = figure.advantage()
-    if advantage is None:
+    advantages = figure.advantages()
+    if not advantages:
         return ""
-    text = f"{advantage:.2f}x"
+    advantage = median(advantages)
+    spread = _spread(advantages, "{:.2f}".format)
     if figure.target is not None:
-        return f"**{text}** (target {figure.target:g}x{', MISSED' * (advantage < figure.target)})"
-    return text + " (a loss)" * (round(advantage, 2) < 1)
+        missed = ", MISSED" * (advantage < figure.target)
+        return f"**{advantage:.2f}x**{spread}, target {figure.target:g}x{missed}"
+    return f"{advantage:.2f}x{spread}" + ", a loss" * (round(advantage, 2) < 1)
 
 
 def markdown(table: Table) -> str:

@@ -7,21 +7,26 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
+from typing import TypeVar
 
 from inttest.harness import Lab, NamespaceHost, Process, endpoint, http_get, wait_until
 
 from . import usage
 from .contenders import Contender, Dnat, Task, nginx_command
 
+T = TypeVar("T")
+
+CORES = sorted(os.sched_getaffinity(0))
 WEB_PORT, STATUS_PORT = 8080, 8081
 ANSWER_SIZE = 1024
+LARGE_ANSWER_SIZE = 128 << 10
 DOWNLOAD_SIZE = 1 << 30
 
 
 @dataclass
 class WebStatus:
     connections: int
-    requests: int
+    requests: int  # but for those that asked for this
 
 
 @dataclass
@@ -44,6 +49,11 @@ class Running:
         return f"http://{self.address}:{self.port}{path}"
 
 
+def rotated(items: list[T], steps: int) -> list[T]:
+    first = steps % len(items)
+    return items[first:] + items[:first]
+
+
 def listens(host: NamespaceHost, port: int) -> bool:
     return bool(host.run("ss", "-Hltn", f"sport = {port}").stdout)
 
@@ -52,16 +62,16 @@ class Stand:
     """Whatever it starts runs on the load's core, except for the proxies."""
 
     def __init__(self, lab: Lab, contenders: Sequence[Contender], most_rounds: int) -> None:
-        cores = sorted(os.sched_getaffinity(0))
-        if len(cores) < 2:
+        if len(CORES) < 2:
             raise SystemExit("the benchmark needs two cores")
         self.lab = lab
         self.contenders = contenders
         self.most_rounds = most_rounds
-        self.load_core, self.proxy_core = cores[0], cores[-1]
-        self.second_proxy_core = cores[-2]  # with just two, it is the load's
+        self.load_core, self.proxy_core = CORES[0], CORES[-1]
+        self.second_proxy_core = CORES[-2]  # with just two, it is the load's
         os.sched_setaffinity(0, {self.load_core})
         self._ports = count(7000)
+        self._status_requests = 0
 
         self.client = lab.client
         self.proxy = lab.host("proxy", 41)
@@ -77,6 +87,7 @@ class Stand:
 
     def _start_web_server(self) -> str:
         download = self.backend.write("download", b"", 0o644)
+        self.backend.write("large", bytes(LARGE_ANSWER_SIZE), 0o644)
         os.truncate(download, DOWNLOAD_SIZE)
         temporary = "".join(f"{kind}_temp_path {self.backend.directory};"
                             for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
@@ -90,6 +101,7 @@ http {{
     server {{
         listen {WEB_PORT} backlog=65535;
         location / {{ return 200 "{"x" * ANSWER_SIZE}"; }}
+        location /large {{ root {self.backend.directory}; output_buffers 1 16k; }}
         location /download {{ root {self.backend.directory}; sendfile on; }}
     }}
     server {{
@@ -103,7 +115,8 @@ http {{
     def web_status(self) -> WebStatus:
         _, page = http_get(self.backend, self.backend.address, STATUS_PORT)
         connections, _, _, requests, *_ = map(int, re.findall(r"\d+", page))
-        return WebStatus(connections, requests)
+        self._status_requests += 1
+        return WebStatus(connections, requests - self._status_requests)
 
     def wait_until_quiet(self) -> None:
         """Until the connections of the last load have gone."""
@@ -150,5 +163,4 @@ http {{
             running = [stack.enter_context(self.run(contender, backend, workers))
                        for contender in contenders]
             for number in self.rounds(rounds):
-                first = number % len(running)
-                yield from running[first:] + running[:first]
+                yield from rotated(running, number)

@@ -1,0 +1,71 @@
+"""Contenders that differ by less than the machine does from one second to the next.
+
+Each has a wrk of its own, and all but one of those are stopped. The turn passes every few
+hundredths of a second, so that a slow spell of the machine falls on all alike.
+"""
+
+import signal
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from inttest.harness import Process
+
+from .contenders import Contender
+from .figures import Figure
+from .load import wrk_running
+from .stand import Running, Stand, rotated
+
+SLICES, SLICE_SECONDS = 10, 0.04
+
+
+@dataclass
+class Share:
+    """One contender's part of a round."""
+
+    proxy: Running
+    load: Process
+    requests: int = 0
+    seconds: float = 0
+
+
+def _served(stand: Stand) -> int:
+    """The backend's count of requests, once no more are on their way."""
+    last = -1
+    while (count := stand.web_status().requests) != last:
+        last = count
+        time.sleep(0.001)
+    return count
+
+
+def _run_slice(stand: Stand, share: Share) -> None:
+    served, began = stand.web_status().requests, time.monotonic()
+    share.load.signal(signal.SIGCONT)
+    time.sleep(SLICE_SECONDS)
+    share.load.signal(signal.SIGSTOP)
+    share.seconds += time.monotonic() - began
+    share.requests += _served(stand) - served
+
+
+def compare(stand: Stand, contenders: Sequence[Contender], cost: Figure, rate: Figure | None = None,
+            *, rounds: int, connections: int = 64, close: bool = False, workers: int = 1) -> None:
+    """Adds requests per CPU second and per second. Each round has fresh processes."""
+    for _ in stand.rounds(rounds):
+        shares = []
+        with ExitStack() as stack:
+            for contender in contenders:
+                proxy = stack.enter_context(stand.run(contender, workers=workers))
+                load = stack.enter_context(wrk_running(stand, proxy.url(), connections, close))
+                _run_slice(stand, Share(proxy, load))  # to connect and warm up
+                shares.append(Share(proxy, load))
+            # Over the whole round, so that work which a proxy puts off counts too.
+            before = [share.proxy.cpu_seconds() for share in shares]
+            for number in range(SLICES):
+                for share in rotated(shares, number):
+                    _run_slice(stand, share)
+            for share, used in zip(shares, before):
+                if share.proxy.process:
+                    cost.add(share.proxy.name, share.requests / (share.proxy.cpu_seconds() - used))
+                if rate:
+                    rate.add(share.proxy.name, share.requests / share.seconds)
