@@ -65,8 +65,8 @@ static void begin_arrivals(struct worker *worker)
     }
 }
 
-/* Returns whether it got through the backlog. */
-static bool run_round(struct worker *worker, int timeout)
+/* Returns the microseconds to pause for. */
+static long run_round(struct worker *worker, int timeout)
 {
     struct epoll_event events[EVENTS_PER_ROUND];
     int count = epoll_wait(worker->poller.fd, events, EVENTS_PER_ROUND, timeout);
@@ -80,7 +80,7 @@ static bool run_round(struct worker *worker, int timeout)
     begin_arrivals(worker);
     bool caught_up = serve_backlog(worker);
     admission_run(worker, clients_wait);
-    return caught_up;
+    return pace_end_round(&worker->pace, caught_up);
 }
 
 static void set_gathering(struct worker *worker, bool gathering)
@@ -92,11 +92,8 @@ static void set_gathering(struct worker *worker, bool gathering)
     }
 }
 
-static void pause_if_worthwhile(struct worker *worker)
+static void gather(struct worker *worker, long microseconds)
 {
-    long microseconds = pace_pause(&worker->pace);
-    if (microseconds == 0)
-        return;
     set_gathering(worker, true);
     nanosleep(&(struct timespec){.tv_nsec = microseconds * 1000}, NULL);
     set_gathering(worker, false);
@@ -104,15 +101,15 @@ static void pause_if_worthwhile(struct worker *worker)
 
 void rounds_run(struct worker *worker)
 {
-    bool caught_up = run_round(worker, 0);
+    long pause = run_round(worker, 0);
     msec_t until = worker->now + STINT;
     for (;;) {
-        if (caught_up)
-            pause_if_worthwhile(worker);
+        if (pause > 0)
+            gather(worker, pause);
         bool queued = rounds_have_work(worker);
         if (worker->called || worker->now >= until || !(queued || pace_is_busy(&worker->pace)))
             return;
         /* Waiting here for what is about to come saves a call to the loop's epoll. */
-        caught_up = run_round(worker, queued ? 0 : NEXT_EVENT_WAIT);
+        pause = run_round(worker, queued ? 0 : NEXT_EVENT_WAIT);
     }
 }

@@ -20,7 +20,10 @@ enum {
     SHORTEST_PAUSE = 100,     /* a shorter one costs more in timers than it saves */
     LARGE_PIECE = 16 << 10,   /* a full TLS record */
     LEAST_STREAM = 256 << 10, /* what ends sooner was an answer, and its client was kept waiting */
-    MISTRUST = 10,            /* milliseconds without pauses for streams, after such a mistake */
+
+    /* Milliseconds without pauses for streams after such a mistake, doubled by each in a row. */
+    LEAST_MISTRUST = 10,
+    MOST_MISTRUST = 320,
 };
 
 static bool is_full(const struct traffic *round)
@@ -38,14 +41,9 @@ static unsigned pause_for_crowd(const struct pace *pace)
     return pause >= SHORTEST_PAUSE ? pause : 0;
 }
 
-static bool stream_goes_on(const struct pace *pace)
-{
-    return (pace->round.ways & pace->earlier_ways) != 0;
-}
-
 static unsigned pause_for_streams(const struct pace *pace)
 {
-    if (!stream_goes_on(pace) || pace->now < pace->mistrusted_until)
+    if (pace->now < pace->mistrusted_until)
         return 0;
     size_t rate = MAX(pace->last.streamed, pace->current.streamed);
     if (rate >= TORRENT_BYTES)
@@ -54,23 +52,22 @@ static unsigned pause_for_streams(const struct pace *pace)
 }
 
 /* A stream looks like a large answer until it has gone on through several pauses. */
-static void judge_streams(struct pace *pace)
+static void judge_streams(struct pace *pace, bool going_on)
 {
-    if (pace->gathering && stream_goes_on(pace)) {
+    if (going_on && pace->gathering) {
         pace->gathered += pace->round.streamed;
-    } else if (pace->gathering) {
-        if (pace->gathered < LEAST_STREAM)
-            pace->mistrusted_until = pace->now + MISTRUST;
-        pace->gathered = 0;
+        if (pace->gathered >= LEAST_STREAM)
+            pace->mistrust = 0;
+    } else if (pace->gathering && pace->gathered < LEAST_STREAM) {
+        pace->mistrust = pace->mistrust ? MIN(2 * pace->mistrust, MOST_MISTRUST) : LEAST_MISTRUST;
+        pace->mistrusted_until = pace->now + pace->mistrust;
     }
-    pace->gathering = !is_full(&pace->round) && pause_for_streams(pace) > 0;
-    if (pace->round.bytes > 0)
-        pace->earlier_ways = pace->round.ways;
+    if (!going_on)
+        pace->gathered = 0;
 }
 
 void pace_begin_round(struct pace *pace, msec_t now)
 {
-    judge_streams(pace);
     if (now != pace->now) {
         bool lull = now - pace->now > (is_full(&pace->round) ? LULL_AFTER_FULL_ROUND : LULL);
         pace->last = lull ? (struct traffic){0} : pace->current;
@@ -109,9 +106,15 @@ bool pace_awaits_first_bytes(const struct pace *pace, msec_t accepted_at)
            pace->now - accepted_at < FIRST_BYTES_WAIT;
 }
 
-unsigned pace_pause(const struct pace *pace)
+unsigned pace_end_round(struct pace *pace, bool caught_up)
 {
-    if (pace->never_waits || is_full(&pace->round))
-        return 0;
-    return MAX(pause_for_crowd(pace), pause_for_streams(pace));
+    bool streams_go_on = (pace->round.ways & pace->earlier_ways) != 0;
+    if (pace->round.bytes > 0)
+        pace->earlier_ways = pace->round.ways;
+    judge_streams(pace, streams_go_on);
+
+    bool may_pause = caught_up && !pace->never_waits && !is_full(&pace->round);
+    unsigned for_streams = may_pause && streams_go_on ? pause_for_streams(pace) : 0;
+    pace->gathering = for_streams > 0;
+    return may_pause ? MAX(pause_for_crowd(pace), for_streams) : 0;
 }

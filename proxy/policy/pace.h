@@ -38,7 +38,7 @@ struct pace {
     unsigned earlier_ways; /* of the last round before this one that moved anything */
     bool gathering;        /* this round follows a pause for them */
     size_t gathered;       /* in the present series of such pauses */
-    msec_t mistrusted_until;
+    msec_t mistrust, mistrusted_until;
 };
 
 void pace_begin_round(struct pace *pace, msec_t now);
@@ -51,5 +51,5 @@ void pace_count_bytes(struct pace *pace, enum way way, size_t bytes);
 bool pace_is_busy(const struct pace *pace);
 /* A dial with the client's first bytes takes a packet less, so a crowd waits a little for them. */
 bool pace_awaits_first_bytes(const struct pace *pace, msec_t accepted_at);
-/* Microseconds from the end of this round to the next. */
-unsigned pace_pause(const struct pace *pace);
+/* Returns the microseconds to pause for, which are 0 unless all that waited was served. */
+unsigned pace_end_round(struct pace *pace, bool caught_up);

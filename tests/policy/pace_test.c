@@ -6,6 +6,8 @@ enum { START = 5000, SMALL = 1000, RECORD = 16406, MOST_CONNECTIONS = 200 };
 
 static struct pace pace;
 static enum way way = WAY_DOWN;
+static bool caught_up = true;
+static unsigned last_pause;
 static msec_t heard_at[MOST_CONNECTIONS];
 
 /* A round with one message on each of `count` connections. Returns the pause after it. */
@@ -16,7 +18,8 @@ static unsigned play_round(msec_t now, int first, int count, size_t size)
         pace_count_event(&pace, &heard_at[i]);
         pace_count_bytes(&pace, way, size);
     }
-    return pace_pause(&pace);
+    last_pause = pace_end_round(&pace, caught_up);
+    return last_pause;
 }
 
 static void play_millisecond(msec_t now, int connections, int messages)
@@ -38,7 +41,7 @@ static const struct {
 START_TEST(a_pause_is_at_most_a_quarter_of_the_time_between_a_connections_messages)
 {
     play_millisecond(START, loads[_i].connections, loads[_i].messages);
-    ck_assert_uint_eq(pace_pause(&pace), loads[_i].pause);
+    ck_assert_uint_eq(last_pause, loads[_i].pause);
     ck_assert_uint_eq(play_round(START + 1, 0, 0, 0), loads[_i].pause);
     ck_assert(pace_is_busy(&pace) == loads[_i].busy);
     ck_assert(pace_awaits_first_bytes(&pace, START) == (loads[_i].pause > 0));
@@ -78,7 +81,7 @@ START_TEST(a_fast_stream_gathers_until_it_ends)
         play_round(START, 0, 0, 0);
         play_round(START, 0, 1, RECORD);
     }
-    ck_assert_uint_eq(pace_pause(&pace), PAUSE);
+    ck_assert_uint_eq(last_pause, PAUSE);
     ck_assert_uint_eq(play_round(START + 1, 0, 1, 4 * RECORD), PAUSE);
     ck_assert_uint_eq(play_round(START + 1, 0, 4, 10 * RECORD), 2 * PAUSE);
     ck_assert_uint_eq(play_round(START + 1, 0, 1, SMALL), 0);
@@ -100,7 +103,7 @@ START_TEST(large_requests_and_answers_by_turns_are_no_stream)
 
 START_TEST(a_client_that_waits_for_each_answer_of_several_records_is_seldom_held_up)
 {
-    enum { ANSWERS = 500, PER_MILLISECOND = 5 };
+    enum { ANSWERS = 5000, PER_MILLISECOND = 5 };
     int held_up = 0;
     for (int i = 0; i < ANSWERS; i++) {
         msec_t now = START + i / PER_MILLISECOND;
@@ -109,7 +112,54 @@ START_TEST(a_client_that_waits_for_each_answer_of_several_records_is_seldom_held
             paused += play_round(now, 0, 1, RECORD);
         held_up += paused > 0;
     }
-    ck_assert_int_le(held_up, _i > 1 ? ANSWERS / 50 : 0);
+    ck_assert_int_le(held_up, _i > 1 ? ANSWERS / 500 : 0);
+}
+
+/* It comes fast enough to be paused for, and then ends. Returns whether it met a pause. */
+static bool play_stream(msec_t now, int pieces)
+{
+    unsigned paused = 0;
+    for (int i = 0; i < pieces; i++)
+        paused += play_round(now, 0, 1, 3 * RECORD);
+    play_round(now, 0, 1, SMALL);
+    return paused > 0;
+}
+
+enum { ANSWER = 3, LIST = 20 }; /* in such pieces */
+
+START_TEST(mistrust_grows_up_to_a_limit_and_a_true_stream_ends_it)
+{
+    msec_t now = START;
+    ck_assert(play_stream(now, ANSWER));
+    static const msec_t gaps[] = {10, 20, 40, 80, 160, 320, 320};
+    for (size_t i = 0; i < ARRAY_SIZE(gaps); i++) {
+        now += gaps[i];
+        ck_assert(!play_stream(now - 1, ANSWER));
+        ck_assert(play_stream(now, ANSWER));
+    }
+    now += 320;
+    ck_assert(play_stream(now, LIST));
+    ck_assert(play_stream(now, ANSWER));
+    ck_assert(play_stream(now + 10, ANSWER));
+}
+
+START_TEST(a_stream_that_ended_on_a_full_round_does_not_vouch_for_the_next)
+{
+    for (int i = 0; i < LIST; i++)
+        play_round(START, 0, 1, 3 * RECORD);
+    play_round(START, 0, 1, 1 << 20);
+    play_round(START, 0, 1, SMALL);
+
+    ck_assert(play_stream(START + 1, ANSWER));
+    ck_assert(!play_stream(START + 2, ANSWER));
+}
+
+START_TEST(a_worker_that_is_behind_makes_no_pause_and_so_no_mistake)
+{
+    caught_up = false;
+    ck_assert(!play_stream(START, ANSWER));
+    caught_up = true;
+    ck_assert(play_stream(START + 1, LIST));
 }
 
 START_TEST(a_long_stream_that_falters_gathers_again_at_once)
@@ -117,7 +167,7 @@ START_TEST(a_long_stream_that_falters_gathers_again_at_once)
     for (msec_t now = START; now < START + 5; now++) {
         for (int i = 0; i < 10; i++)
             play_round(now, 0, 1, 3 * RECORD);
-        ck_assert_uint_gt(pace_pause(&pace), 0);
+        ck_assert_uint_gt(last_pause, 0);
         ck_assert_uint_eq(play_round(now, 0, 0, 0), 0);
     }
 }
@@ -152,6 +202,9 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, large_requests_and_answers_by_turns_are_no_stream);
     tcase_add_loop_test(
         tests, a_client_that_waits_for_each_answer_of_several_records_is_seldom_held_up, 1, 9);
+    tcase_add_test(tests, mistrust_grows_up_to_a_limit_and_a_true_stream_ends_it);
+    tcase_add_test(tests, a_stream_that_ended_on_a_full_round_does_not_vouch_for_the_next);
+    tcase_add_test(tests, a_worker_that_is_behind_makes_no_pause_and_so_no_mistake);
     tcase_add_test(tests, a_long_stream_that_falters_gathers_again_at_once);
     tcase_add_test(tests, a_crowd_waits_for_a_clients_first_bytes_but_not_for_long);
     tcase_add_test(tests, coarse_timers_rule_out_every_wait);
