@@ -12,8 +12,8 @@
 enum {
     THIN_READ = 16 << 10,
     THIN_READS_IN_BULK = 4, /* in a row; even the fastest stream has some */
-    PEEK_SIZE = 256 << 10,
-    PROVEN_READER = 1 << 20,
+    NARROW_READS_IN_PIPE = 16,
+    PEEK_SIZE = 2 * WIDE_READ,
 };
 _Static_assert((int)PEEK_SIZE <= BUFFER_SIZE, "a peek goes into the buffer");
 
@@ -161,6 +161,11 @@ static void note_bulk_read(struct stream *stream, size_t size)
         stream->bulk = THIN_READS_IN_BULK;
     else
         stream->bulk = size > 0 ? stream->bulk - 1 : 0;
+
+    if (size > WIDE_READ)
+        stream->wide = NARROW_READS_IN_PIPE;
+    else if (stream->wide > 0)
+        stream->wide--;
 }
 
 /* Bulk without a pipe. Only what was sent is taken from the socket, so nothing is ever held. */
@@ -221,13 +226,18 @@ static bool is_to_be_copied(const struct stream *stream)
 }
 
 /*
- * Filling a long queue at full speed makes the kernel give the sender's socket megabytes as well,
- * which a reader that stalls then holds. So a receiver earns its long queue by reading.
+ * Reading far ahead makes the kernel give the sender's socket megabytes, which a reader that stalls
+ * then holds. So a receiver earns its long queue, its pipe and its gathering by reading.
  */
+static bool reader_is_proven(const struct stream *stream)
+{
+    return stream->delivered >= PROVEN_READER;
+}
+
 static void size_queue(const struct stream *stream)
 {
     struct side *to = stream->to;
-    enum send_queue queue = stream->delivered < PROVEN_READER ? QUEUE_SHORT : QUEUE_LONG;
+    enum send_queue queue = reader_is_proven(stream) ? QUEUE_LONG : QUEUE_SHORT;
     if (to->queue != queue)
         socket_set(to->fd, SOL_TCP, TCP_NOTSENT_LOWAT, queue == QUEUE_SHORT ? SHORT_QUEUE_SIZE : 0);
     to->queue = queue;
@@ -236,11 +246,12 @@ static void size_queue(const struct stream *stream)
 static void step_alone(struct stream *stream, struct conveyor *conveyor)
 {
     size_queue(stream);
+    bool deserves_pipe = stream->wide && reader_is_proven(stream);
     if (stream->parcel) {
         stream_send_parcel(stream, stream->to);
     } else if (stream->pipe) {
         empty_pipe(stream, &conveyor->pipes);
-    } else if ((stream->pipe = pipes_borrow(&conveyor->pipes))) {
+    } else if (deserves_pipe && (stream->pipe = pipes_borrow(&conveyor->pipes))) {
         fill_pipe(stream);
         empty_pipe(stream, &conveyor->pipes);
     } else {
@@ -289,7 +300,7 @@ int stream_send_parcel(struct stream *stream, struct side *to)
 
 void stream_set_gathering(struct stream *stream, bool gathering)
 {
-    if (stream->bulk && stream_has_work(stream))
+    if (stream->bulk && reader_is_proven(stream) && stream_has_work(stream))
         socket_set(stream->from->fd, SOL_SOCKET, SO_RCVLOWAT, gathering ? GATHERING_SIZE : 1);
 }
 

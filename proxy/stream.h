@@ -2,8 +2,9 @@
  * One direction of a connection: the hot path.
  *
  * Small messages are copied through the worker's buffer, in batches. A read that fills COPY_SIZE
- * turns the stream to bulk, which is spliced through a borrowed pipe. What the receiver does not
- * take stays in a parcel or in that pipe, never both, and nothing more is read until it has gone.
+ * turns the stream to bulk, which is copied in place, or spliced through a borrowed pipe while its
+ * reads are wide. What the receiver does not take stays in a parcel or in that pipe, never both,
+ * and nothing more is read until it has gone.
  *
  * A socket's error is not returned: it marks that side as failed.
  */
@@ -18,6 +19,8 @@ enum {
     COPY_SIZE = 32 << 10,
     BUFFER_SIZE = BATCH_SIZE * COPY_SIZE,
     GATHERING_SIZE = PIPE_SIZE / 2,
+    WIDE_READ = 128 << 10, /* for less, a pipe saves no CPU time and delays the receiver */
+    PROVEN_READER = 1 << 20,
     SHORT_QUEUE_SIZE = 64 << 10,
 };
 
@@ -33,7 +36,8 @@ struct stream {
     struct pipe *pipe;
     uint64_t delivered;
     uint32_t uncounted; /* the part of that which its worker has yet to count */
-    uint8_t bulk;       /* 0, or the number of thin reads after which it goes back to copying */
+    uint8_t bulk;       /* 0, or the number of thin reads after which it stops being bulk */
+    uint8_t wide;       /* 0, or the number of narrower reads after which it stops splicing */
     bool ended;         /* the sender's FIN has been read */
     bool finished;      /* and passed on */
 };

@@ -1,6 +1,7 @@
 /* Many connections in one round: through io_uring, and in each of the ways of doing without. */
 #include "base/random.h"
 #include "proxy/stream.h"
+#include "tests/proxy/pattern.h"
 #include "tests/proxy/rig.h"
 
 #include <errno.h>

@@ -1,5 +1,6 @@
 /* Reloads and upgrades under open connections. */
 #include "base/listener.h"
+#include "tests/proxy/pattern.h"
 #include "tests/proxy/rig.h"
 
 #include <errno.h>
@@ -8,7 +9,7 @@
 /* A connection in each state that has to survive. */
 struct states {
     struct pair idle, half_closed, uploading, downloading;
-    size_t uploaded, downloaded;
+    size_t uploaded, downloaded, downloaded_before;
 };
 
 static struct states enter_states(struct rig *rig, const struct server *server)
@@ -22,7 +23,8 @@ static struct states enter_states(struct rig *rig, const struct server *server)
     shutdown(states.half_closed.client, SHUT_WR);
     expect_end(states.half_closed.server);
     states.uploaded = fill_with_pattern(states.uploading.client, 0);
-    states.downloaded = fill_with_pattern(states.downloading.server, 0);
+    states.downloaded = fill_a_pipe(states.downloading.server, states.downloading.client,
+                                    &states.downloaded_before);
     shutdown(states.downloading.server, SHUT_WR);
     return states;
 }
@@ -36,7 +38,8 @@ static void check_states(struct rig *rig, const struct states *states)
     pair_check(states->uploading);
     expect_pattern(states->downloading.client, 0, states->downloaded);
     expect_end(states->downloading.client);
-    ck_assert_int_eq(rig_figure(rig, "bytesToClients"), 6 * 4 + 11 + states->downloaded);
+    ck_assert_int_eq(rig_figure(rig, "bytesToClients"),
+                     6 * 4 + 11 + states->downloaded_before + states->downloaded);
 
     pair_close(states->idle);
     pair_close(states->half_closed);

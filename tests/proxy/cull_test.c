@@ -1,4 +1,5 @@
 /* Connections that are reset on purpose. */
+#include "tests/proxy/pattern.h"
 #include "tests/proxy/rig.h"
 
 #include <openssl/ssl.h>

@@ -1,4 +1,4 @@
-test_support += files('rig.c')
+test_support += files('pattern.c', 'rig.c')
 unit_tests += [
   'proxy/batch_test.c',
   'proxy/change_test.c',

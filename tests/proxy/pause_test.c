@@ -11,13 +11,7 @@ static atomic_int pauses, pauses_while_gathering;
 
 static int count_gathering(void)
 {
-    int count = 0;
-    for (int fd = 0; fd < 64; fd++) {
-        int least = 0;
-        getsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &least, &(socklen_t){sizeof(least)});
-        count += least > 1;
-    }
-    return count;
+    return count_sockets_with(SOL_SOCKET, SO_RCVLOWAT, GATHERING_SIZE);
 }
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's names

@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "proxy/stream.h"
+#include "tests/proxy/pattern.h"
 #include "tests/proxy/rig.h"
 
 #include <fcntl.h>
@@ -18,6 +19,12 @@ enum { MEGABYTE = 1 << 20 };
 static struct pair oriented(struct pair pair, int direction)
 {
     return direction == 0 ? pair : (struct pair){.client = pair.server, .server = pair.client};
+}
+
+/* Where the proxy is to be left with bytes: in its sockets alone, or in a pipe as well. */
+static size_t fill(int sender, int receiver, bool with_pipe)
+{
+    return with_pipe ? fill_a_pipe(sender, receiver, NULL) : fill_with_pattern(sender, 0);
 }
 
 START_TEST(the_server_may_speak_first)
@@ -52,13 +59,13 @@ START_TEST(a_half_close_passes_and_the_other_way_goes_on)
 {
     struct rig rig;
     struct server server = rig_start_with_server(&rig);
-    struct pair pair = oriented(pair_open(&rig, &server), _i);
+    struct pair pair = oriented(pair_open(&rig, &server), _i % 2);
     put_text(pair.client, "last");
     shutdown(pair.client, SHUT_WR);
     expect_text(pair.server, "last");
     expect_end(pair.server);
 
-    size_t size = fill_with_pattern(pair.server, 0);
+    size_t size = fill(pair.server, pair.client, _i >= 2);
     close(pair.server);
     expect_pattern(pair.client, 0, size);
     expect_end(pair.client);
@@ -106,10 +113,10 @@ START_TEST(a_reset_passes_while_the_buffers_are_full)
     struct rig rig;
     struct server server = rig_start_with_server(&rig);
     struct pair pair = oriented(pair_open(&rig, &server), _i % 2);
-    fill_with_pattern(pair.client, 0);
-    reset_socket(_i < 2 ? pair.client : pair.server);
+    fill(pair.client, pair.server, _i & 4);
+    reset_socket(_i & 2 ? pair.server : pair.client);
     rig_await(&rig, rig_figure(&rig, "connections") == 0);
-    expect_reset(_i < 2 ? pair.server : pair.client);
+    expect_reset(_i & 2 ? pair.client : pair.server);
     rig_await(&rig, rig_figure(&rig, "pipes") == 0);
     rig_stop(&rig);
 }
@@ -141,10 +148,13 @@ START_TEST(a_reset_long_after_a_close_costs_a_slow_reader_no_byte)
     struct server server = rig_start_with_server(&rig);
     struct pair pair = pair_open(&rig, &server);
     size_t size = MEGABYTE, read = 0;
-    if (_i)
-        size = fill_with_pattern(pair.server, 0);
-    else
+    if (_i) {
+        size = fill(pair.server, pair.client, _i >= 3);
+    } else {
+        /* Once the reader has proven itself, the proxy takes the whole answer. */
+        expect_pattern(pair.client, 0, fill_a_pipe(pair.server, pair.client, NULL));
         put_pattern(pair.server, 0, size);
+    }
     shutdown(pair.server, SHUT_WR);
     for (; _i && unacknowledged(pair.server) > 0 && read + PIECE <= size; read += PIECE) {
         expect_pattern(pair.client, read, PIECE);
@@ -153,7 +163,7 @@ START_TEST(a_reset_long_after_a_close_costs_a_slow_reader_no_byte)
     rig_await(&rig, unacknowledged(pair.server) == 0);
     pair_open(&rig, &server); /* by now the worker has seen the FIN */
     reset_socket(pair.server);
-    if (_i == 2)
+    if (_i == 2 || _i == 4)
         rig_upgrade(&rig);
     pair_open(&rig, &server);
 
@@ -166,8 +176,8 @@ START_TEST(a_slow_reader_holds_back_its_sender_and_nobody_else)
 {
     struct rig rig;
     struct server server = rig_start_with_server(&rig);
-    struct pair slow = oriented(pair_open(&rig, &server), _i);
-    size_t size = fill_with_pattern(slow.client, 0);
+    struct pair slow = oriented(pair_open(&rig, &server), _i % 2);
+    size_t size = fill(slow.client, slow.server, _i >= 2);
     ck_assert_uint_lt(size, 64 * MEGABYTE);
     pair_check(pair_open(&rig, &server));
 
@@ -285,26 +295,6 @@ START_TEST(both_ways_at_once_at_random_paces_are_byte_exact)
     rig_stop(&rig);
 }
 
-static int option_of(int fd, int level, int option)
-{
-    int value = 0;
-    getsockopt(fd, level, option, &value, &(socklen_t){sizeof(value)});
-    return value;
-}
-
-/* The proxy's connected sockets are the non-blocking ones with a peer. */
-static int count_sockets_with(int level, int option, int value)
-{
-    int count = 0;
-    for (int fd = 0; fd < 1024; fd++) {
-        union socket_address peer;
-        if (getpeername(fd, &peer.any, &(socklen_t){sizeof(peer)}) == 0 &&
-            fcntl(fd, F_GETFL) & O_NONBLOCK)
-            count += option_of(fd, level, option) == value;
-    }
-    return count;
-}
-
 START_TEST(both_sides_have_keepalive_and_no_delay_also_after_a_rush)
 {
     int count = _i ? 150 : 1;
@@ -320,7 +310,7 @@ START_TEST(both_sides_have_keepalive_and_no_delay_also_after_a_rush)
     rig_stop(&rig);
 }
 
-START_TEST(a_receiver_has_a_short_queue_until_it_has_read_a_megabyte)
+START_TEST(a_receiver_has_a_short_queue_and_no_pipe_before_a_megabyte)
 {
     struct rig rig;
     struct server server = rig_start_with_server(&rig);
@@ -329,10 +319,24 @@ START_TEST(a_receiver_has_a_short_queue_until_it_has_read_a_megabyte)
     size_t size = fill_with_pattern(pair.client, 0);
     ck_assert_int_lt(rig_figure(&rig, _i ? "bytesToClients" : "bytesFromClients"), MEGABYTE);
     ck_assert_int_eq(count_sockets_with(SOL_TCP, TCP_NOTSENT_LOWAT, SHORT_QUEUE_SIZE), 1);
+    ck_assert_int_eq(rig_figure(&rig, "pipes"), 0);
 
     for (size_t at = 0; at < 4 * MEGABYTE; at = size, size += fill_with_pattern(pair.client, at))
         expect_pattern(pair.server, at, size - at);
     ck_assert_int_eq(count_sockets_with(SOL_TCP, TCP_NOTSENT_LOWAT, SHORT_QUEUE_SIZE), 0);
+    rig_stop(&rig);
+}
+
+START_TEST(answers_that_are_not_wide_take_no_pipe)
+{
+    struct rig rig;
+    struct server server = rig_start_with_server(&rig);
+    struct pair pair = pair_open(&rig, &server);
+    for (size_t at = 0; at < 4 * PROVEN_READER; at += WIDE_READ) {
+        put_pattern(pair.server, at, WIDE_READ);
+        expect_pattern(pair.client, at, WIDE_READ);
+        ck_assert_int_eq(rig_figure(&rig, "pipes"), 0);
+    }
     rig_stop(&rig);
 }
 
@@ -390,18 +394,19 @@ void add_tests(TCase *tests)
 {
     tcase_add_test(tests, the_server_may_speak_first);
     tcase_add_loop_test(tests, messages_of_every_awkward_size_arrive_whole, 0, 2);
-    tcase_add_loop_test(tests, a_half_close_passes_and_the_other_way_goes_on, 0, 2);
+    tcase_add_loop_test(tests, a_half_close_passes_and_the_other_way_goes_on, 0, 4);
     tcase_add_loop_test(tests, a_request_and_its_end_that_come_before_the_dial_both_arrive, 0, 4);
     tcase_add_loop_test(tests, a_reset_passes_as_a_reset_after_the_bytes_before_it, 0, 2);
-    tcase_add_loop_test(tests, a_reset_passes_while_the_buffers_are_full, 0, 4);
+    tcase_add_loop_test(tests, a_reset_passes_while_the_buffers_are_full, 0, 8);
     tcase_add_loop_test(tests, a_reset_after_a_half_close_ends_the_connection, 0, 2);
-    tcase_add_loop_test(tests, a_reset_long_after_a_close_costs_a_slow_reader_no_byte, 0, 3);
-    tcase_add_loop_test(tests, a_slow_reader_holds_back_its_sender_and_nobody_else, 0, 2);
+    tcase_add_loop_test(tests, a_reset_long_after_a_close_costs_a_slow_reader_no_byte, 0, 5);
+    tcase_add_loop_test(tests, a_slow_reader_holds_back_its_sender_and_nobody_else, 0, 4);
     tcase_add_test(tests, a_sender_that_is_held_back_does_not_wake_the_worker);
     tcase_add_loop_test(tests, urgent_data_neither_stalls_nor_ends_a_stream, 0, 2);
     tcase_add_loop_test(tests, both_ways_at_once_at_random_paces_are_byte_exact, 0, 3);
     tcase_add_loop_test(tests, both_sides_have_keepalive_and_no_delay_also_after_a_rush, 0, 2);
-    tcase_add_loop_test(tests, a_receiver_has_a_short_queue_until_it_has_read_a_megabyte, 0, 2);
+    tcase_add_loop_test(tests, a_receiver_has_a_short_queue_and_no_pipe_before_a_megabyte, 0, 2);
+    tcase_add_test(tests, answers_that_are_not_wide_take_no_pipe);
     tcase_add_test(tests, a_socket_that_a_child_still_holds_is_not_heard_from);
     tcase_add_test(tests, connections_are_described_with_their_bytes);
 }

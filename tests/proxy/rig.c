@@ -1,29 +1,18 @@
 #include "tests/proxy/rig.h"
 
 #include "base/journal.h"
-#include "base/random.h"
 #include "proxy/sockets.h"
 #include "tests/kernel/sandbox.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { CHUNK = 64 << 10, MAX_DESCRIPTORS = 4096, SMALL_BUFFER = 256 << 10 };
 
 /* The descriptors that were open before the proxy started. */
 static bool was_open[MAX_DESCRIPTORS];
-
-/* Check's assertions write to a pipe even when they hold, which is too slow for a loop of I/O. */
-#define require(condition)                                                                         \
-    do {                                                                                           \
-        if (!(condition))                                                                          \
-            ck_abort_msg("%s (%s)", #condition, strerror(errno));                                  \
-    } while (0)
 
 static bool is_open(int fd)
 {
@@ -361,47 +350,22 @@ void reset_socket(int fd)
     close(fd);
 }
 
-/* Noise whose period is a prime, and so shares no factor with any buffer's size. */
-enum { PERIOD = 1000003 };
-static uint8_t noise[PERIOD + CHUNK];
-
-static void make_noise(void)
+int option_of(int fd, int level, int option)
 {
-    struct rng rng = {.state = 1};
-    for (size_t i = 0; i < PERIOD; i += sizeof(uint64_t))
-        memcpy(noise + i, &(uint64_t){rng_next(&rng)}, sizeof(uint64_t));
-    memcpy(noise + PERIOD, noise, CHUNK);
+    int value = 0;
+    getsockopt(fd, level, option, &value, &(socklen_t){sizeof(value)});
+    return value;
 }
 
-static const uint8_t *pattern(size_t at)
+/* The proxy's connected sockets are the non-blocking ones with a peer. */
+int count_sockets_with(int level, int option, int value)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, make_noise);
-    return noise + at % PERIOD;
-}
-
-void put_pattern(int fd, size_t at, size_t size)
-{
-    for (size_t end = at + size; at < end;) {
-        ssize_t sent = send(fd, pattern(at), MIN(end - at, CHUNK), 0);
-        require(sent > 0);
-        at += sent;
+    int count = 0;
+    for (int fd = 0; fd < 1024; fd++) {
+        union socket_address peer;
+        if (getpeername(fd, &peer.any, &(socklen_t){sizeof(peer)}) == 0 &&
+            fcntl(fd, F_GETFL) & O_NONBLOCK)
+            count += option_of(fd, level, option) == value;
     }
-}
-
-void expect_pattern(int fd, size_t at, size_t size)
-{
-    for (size_t end = at + size; at < end; at += CHUNK)
-        expect_bytes(fd, pattern(at), MIN(end - at, CHUNK));
-}
-
-size_t fill_with_pattern(int fd, size_t at)
-{
-    size_t size = 0;
-    while (poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, 50) > 0) {
-        ssize_t sent = send(fd, pattern(at + size), CHUNK, MSG_DONTWAIT);
-        require(sent > 0 || errno == EAGAIN);
-        size += MAX(sent, 0);
-    }
-    return size;
+    return count;
 }

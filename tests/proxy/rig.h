@@ -7,9 +7,18 @@
 #include "proxy/proxy.h"
 #include "tests/suite.h"
 
+#include <errno.h>
 #include <stdatomic.h>
+#include <string.h>
 
 enum { PATIENCE = 30000 };
+
+/* Check's assertions write to a pipe even when they hold, which is too slow for a loop of I/O. */
+#define require(condition)                                                                         \
+    do {                                                                                           \
+        if (!(condition))                                                                          \
+            ck_abort_msg("%s (%s)", #condition, strerror(errno));                                  \
+    } while (0)
 
 struct rig {
     uv_loop_t loop;
@@ -83,8 +92,6 @@ void expect_reset(int fd);
 bool is_readable(int fd, msec_t timeout);
 void reset_socket(int fd);
 
-/* A stream of bytes in which any loss, repeat or reordering shows. `at` is an offset into it. */
-void put_pattern(int fd, size_t at, size_t size);
-void expect_pattern(int fd, size_t at, size_t size);
-/* Sends until every buffer on the way is full, and returns how much that took. */
-size_t fill_with_pattern(int fd, size_t at);
+int option_of(int fd, int level, int option);
+/* Of the proxy's connected sockets. */
+int count_sockets_with(int level, int option, int value);

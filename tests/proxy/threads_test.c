@@ -1,5 +1,6 @@
 /* Everything that the daemon's thread can do to a proxy, while clients keep its workers busy. */
 #include "base/random.h"
+#include "tests/proxy/pattern.h"
 #include "tests/proxy/rig.h"
 
 #include <pthread.h>
