@@ -12,7 +12,7 @@ from pathlib import Path
 
 from inttest.harness import ROOT, Lab, cplb_binary
 
-from . import chart, cost, daemon, kubernetes, latency, report, scale
+from . import chart, cost, daemon, kubernetes, latency, report, scale, slow
 from .contenders import Cplb, Dnat, HAProxy, Nginx
 from .figures import OURS, Table
 from .stand import Stand
@@ -28,10 +28,11 @@ MEASURES: dict[str, tuple[str, Callable[[Stand, Table], None]]] = {
     "memory": ("Cost", cost.memory),
     "splicing": ("Against HAProxy made to splice every answer", cost.splicing),
     "fallback": ("Without io_uring", cost.fallback),
+    "pipeless": ("Without pipes", cost.pipeless),
     "latency": ("Latency, of 1 KB answers unless stated", latency.latency),
     "herd": ("A herd", daemon.herd),
     "kubernetes": ("A real API server", kubernetes.kubernetes),
-    "slow": ("Slow readers", scale.slow),
+    "slow": ("Slow readers", slow.slow),
     "workers": ("More workers", scale.workers),
     "few": ("Fewer connections", scale.few),
     "many": ("More connections", scale.many),

@@ -33,15 +33,15 @@ class Contender(ABC):
 
 
 class Cplb(Contender):
-    def __init__(self, name: str, binary: Path, environment: Sequence[str] = ()) -> None:
+    def __init__(self, name: str, binary: Path, prefix: Sequence[str] = ()) -> None:
         self.name = name
         self.binary = binary
-        self.environment = environment
+        self.prefix = prefix
 
     def command(self, task: Task) -> list[Word]:
         directory = task.host.directory / f"cplb-{task.port}"
         # Without capabilities, the limits on pipes hold for it as for any user.
-        return ["env", *self.environment,
+        return [*self.prefix,
                 "setpriv", "--bounding-set=-all", "--inh-caps=-all", self.binary, "proxy",
                 "--listen", f"{task.host.address}:{task.port}", "--backend", task.backend,
                 "--workers", task.workers, "--health", "none", "--run-dir", directory,

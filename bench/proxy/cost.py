@@ -52,9 +52,15 @@ def splicing(stand: Stand, table: Table) -> None:
 
 def fallback(stand: Stand, table: Table) -> None:
     """As on an older kernel, or in a container that forbids io_uring."""
-    contenders = [Cplb(OURS, cplb_binary(), ["CPLB_NO_IO_URING=1"]), HAProxy(), Nginx()]
+    contenders = [Cplb(OURS, cplb_binary(), ["env", "CPLB_NO_IO_URING=1"]), HAProxy(), Nginx()]
     for title, close in ((REQUESTS, False), (CONNECTIONS, True)):
         compare(stand, contenders, table.more(title, EACH), rounds=5, close=close)
+
+
+def pipeless(stand: Stand, table: Table) -> None:
+    """As when stalled readers hold every pipe. So few descriptors leave room for none."""
+    contenders = [Cplb(OURS, cplb_binary(), ["prlimit", "--nofile=127"]), Nginx()]
+    _bulk(stand, contenders, table.more(BULK, GIGABITS), table.more(BULK, "Gbit/s"))
 
 
 def memory_per_connection(stand: Stand, contender: Contender, count: int) -> float:

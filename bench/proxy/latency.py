@@ -1,23 +1,50 @@
 """How long a request takes, alone and beside other traffic through the same worker."""
 
+import statistics
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing
 
-from .figures import Table
-from .load import Downloads, latencies, wrk_running
-from .stand import LARGE_ANSWER_SIZE, Running, Stand
+from .figures import Figure, Table
+from .load import Caller, Downloads, latencies, wrk_running
+from .stand import LARGE_ANSWER_SIZE, Running, Stand, rotated
+
+ROUNDS = 9
+SLICES, SLICE_SECONDS = 25, 0.01
+
+
+def _figures(table: Table, title: str) -> list[Figure]:
+    return [table.less(f"{rank}, {title}", "µs") for rank in ("p50", "p99")]
+
+
+def _alone(stand: Stand, figures: list[Figure], path: str) -> None:
+    """The contenders are microseconds apart, so they take short turns. wrk cannot time those."""
+    for _ in stand.rounds(ROUNDS):
+        with ExitStack() as stack:
+            proxies = [stack.enter_context(stand.run(contender)) for contender in stand.contenders]
+            callers = [stack.enter_context(closing(Caller(stand.client, proxy, path)))
+                       for proxy in proxies]
+            for number in range(SLICES):
+                for caller in rotated(callers, number):
+                    caller.call_for(SLICE_SECONDS)
+        for proxy, caller in zip(proxies, callers):
+            percentiles = statistics.quantiles(caller.microseconds, n=100)
+            for figure, rank in zip(figures, (50, 99)):
+                figure.add(proxy.name, percentiles[rank - 1])
+
+
+def _beside(stand: Stand, figures: list[Figure],
+            neighbour: Callable[[Running], AbstractContextManager[object]]) -> None:
+    for proxy in stand.turns(ROUNDS, contenders=stand.contenders):
+        with neighbour(proxy):
+            for figure, value in zip(figures, latencies(stand, proxy.url())):
+                figure.add(proxy.name, value)
 
 
 def latency(stand: Stand, table: Table) -> None:
-    def measure(title: str, neighbour: Callable[[Running], AbstractContextManager[object]],
-                path: str = "/") -> None:
-        figures = [table.less(f"{rank}, {title}", "µs") for rank in ("p50", "p99")]
-        for proxy in stand.turns(9, contenders=stand.contenders):
-            with neighbour(proxy):
-                for figure, value in zip(figures, latencies(stand, proxy.url(path))):
-                    figure.add(proxy.name, value)
-
-    measure("alone", nullcontext)
-    measure("beside 64 busy connections", lambda proxy: wrk_running(stand, proxy.url(), 64))
-    measure("beside 4 downloads", lambda proxy: Downloads(stand.client, proxy, 4))
-    measure(f"alone, for {LARGE_ANSWER_SIZE >> 10} KiB in 16 KiB writes", nullcontext, "/large")
+    _alone(stand, _figures(table, "alone"), "/")
+    _beside(stand, _figures(table, "beside 64 busy connections"),
+            lambda proxy: wrk_running(stand, proxy.url(), 64))
+    _beside(stand, _figures(table, "beside 4 downloads"),
+            lambda proxy: Downloads(stand.client, proxy, 4))
+    _alone(stand, _figures(table, f"alone, for {LARGE_ANSWER_SIZE >> 10} KiB in 16 KiB writes"),
+           "/large")

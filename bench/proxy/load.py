@@ -73,6 +73,41 @@ def request(path: str = "/") -> bytes:
     return f"GET {path} HTTP/1.1\r\nHost: bench\r\n\r\n".encode()
 
 
+class Caller:
+    """One client that makes one request after another, and times each."""
+
+    def __init__(self, host: NamespaceHost, proxy: Running, path: str) -> None:
+        self.microseconds: list[float] = []
+        self._question = request(path)
+        self._room = bytearray(1 << 20)
+        self._socket = host.connect(proxy.address, proxy.port)
+        self._socket.sendall(self._question)
+        beginning = self._socket.recv(len(self._room))
+        head, _, _ = beginning.partition(b"\r\n\r\n")
+        length = re.search(rb"^HTTP/1.1 200.*Content-Length: (\d+)", head, re.DOTALL)
+        assert length, f"{proxy.name} answered {head!r}"
+        self._answer_size = len(head) + 4 + int(length[1])
+        self._take(self._answer_size - len(beginning))
+
+    def _take(self, size: int) -> None:
+        while size > 0:
+            taken = self._socket.recv_into(self._room)
+            assert taken, "the connection has ended"
+            size -= taken
+
+    def call_for(self, seconds: float) -> None:
+        now = time.perf_counter()
+        end = now + seconds
+        while now < end:
+            self._socket.sendall(self._question)
+            self._take(self._answer_size)
+            began, now = now, time.perf_counter()
+            self.microseconds.append((now - began) * 1e6)
+
+    def close(self) -> None:
+        self._socket.close()
+
+
 class Crowd:
     """Many clients on one host."""
 
@@ -132,25 +167,28 @@ class Downloads:
 
     def __init__(self, host: NamespaceHost, proxy: Running, count: int) -> None:
         self.received = 0
-        self._sockets = [host.connect(proxy.address, proxy.port) for _ in range(count)]
+        self.sockets = [host.connect(proxy.address, proxy.port) for _ in range(count)]
         self._stopping = False
         self._thread = threading.Thread(target=self._read)
 
     def _read(self) -> None:
         room = bytearray(4 << 20)
         while not self._stopping:
-            for client in select.select(self._sockets, [], [], 0.1)[0]:
+            for client in select.select(self.sockets, [], [], 0.1)[0]:
                 self.received += client.recv_into(room, 0, socket.MSG_TRUNC)
 
     def __enter__(self) -> "Downloads":
-        for client in self._sockets:
+        for client in self.sockets:
             client.sendall(request("/download") * 20)
         self._thread.start()
-        wait_until(lambda: self.received >= 5_000_000 * len(self._sockets), "the downloads")
+        wait_until(lambda: self.received >= 5_000_000 * len(self.sockets), "the downloads")
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def stall(self) -> None:
         self._stopping = True
         self._thread.join()
-        for client in self._sockets:
+
+    def __exit__(self, *_: object) -> None:
+        self.stall()
+        for client in self.sockets:
             client.close()

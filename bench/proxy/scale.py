@@ -1,22 +1,17 @@
-"""Whether the cost stays flat: with few and many connections, more workers, and stalled readers."""
+"""Whether the cost stays flat: with few and many connections, and with more workers."""
 
-import re
-import socket
 import time
 
 from inttest.harness import wait_until
 
-from . import usage
 from .contenders import MOST_CONNECTIONS
 from .cost import memory_per_connection
-from .figures import EACH, GIGABITS, Table
-from .load import Downloads, crowd, wrk_running
+from .figures import EACH, Table
+from .load import wrk_running
 from .slices import compare
 from .stand import Running, Stand
 
 SIZES = sorted({min(size, MOST_CONNECTIONS) for size in (500, 5000, MOST_CONNECTIONS)})
-# Enough to use up the pipes, but not to put the whole host's TCP under memory pressure.
-SLOW_READERS = 100
 
 
 def _requests_per_cpu_second(stand: Stand, proxy: Running, connections: int) -> float:
@@ -58,43 +53,3 @@ def workers(stand: Stand, table: Table) -> None:
                     close=close, workers=count)
     if stand.second_proxy_core == stand.load_core:
         table.notes.append("With two cores, the second worker shares the load's core.")
-
-
-def _wait_until_stalled(proxy: Running) -> None:
-    def has_stopped_working() -> bool:
-        before = proxy.cpu_seconds()
-        time.sleep(0.2)
-        return proxy.cpu_seconds() - before < 0.002
-    wait_until(has_stopped_working, f"{proxy.name}'s buffers to fill")
-
-
-def _socket_memory(stand: Stand) -> int:
-    """Bytes in the receive and send queues of the proxy's host."""
-    sockets = stand.proxy.run("ss", "-Htm").stdout
-    return sum(map(int, re.findall(r"[(,][rw](\d+)", sockets)))
-
-
-def slow(stand: Stand, table: Table) -> None:
-    memory = table.less(f"own memory per stalled reader, at {SLOW_READERS}", "bytes")
-    buffers = table.less("socket buffers for each, pipes aside", "KB")
-    pipes = table.plain("pipes that they hold")
-    beside = table.more("a download beside them", GIGABITS)
-    for contender in stand.proxies:
-        with stand.run(contender) as proxy, crowd(stand.client, SLOW_READERS) as readers:
-            memory_before = usage.memory(proxy.pids, "Anonymous")
-            pipes_before = usage.pipes(proxy.pids)
-            for reader in readers.sockets:
-                reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16384)
-            assert readers.storm(proxy.address, proxy.port, at_once=20, path="/download") == 0
-            _wait_until_stalled(proxy)
-            grown = usage.memory(proxy.pids, "Anonymous") - memory_before
-            memory.add(proxy.name, grown / SLOW_READERS)
-            buffers.add(proxy.name, _socket_memory(stand) / SLOW_READERS / 1000)
-            pipes.add(proxy.name, usage.pipes(proxy.pids) - pipes_before)
-
-            with Downloads(stand.client, proxy, 1) as download:
-                for _ in stand.rounds(3):
-                    received, used = download.received, proxy.cpu_seconds()
-                    time.sleep(0.3)
-                    gigabits = (download.received - received) * 8 / 1e9
-                    beside.add(proxy.name, gigabits / (proxy.cpu_seconds() - used))
