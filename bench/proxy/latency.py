@@ -9,7 +9,7 @@ from .load import Caller, Downloads, latencies, wrk_running
 from .stand import LARGE_ANSWER_SIZE, Running, Stand, rotated
 
 ROUNDS = 9
-SLICES, SLICE_SECONDS = 25, 0.01
+SLICES, SLICE_SECONDS = 20, 0.02
 
 
 def _figures(table: Table, title: str) -> list[Figure]:

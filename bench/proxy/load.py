@@ -95,12 +95,16 @@ class Caller:
             assert taken, "the connection has ended"
             size -= taken
 
+    def _call(self) -> None:
+        self._socket.sendall(self._question)
+        self._take(self._answer_size)
+
     def call_for(self, seconds: float) -> None:
+        self._call()  # untimed, since it finds everything cold
         now = time.perf_counter()
         end = now + seconds
         while now < end:
-            self._socket.sendall(self._question)
-            self._take(self._answer_size)
+            self._call()
             began, now = now, time.perf_counter()
             self.microseconds.append((now - began) * 1e6)
 
