@@ -78,7 +78,8 @@ static long run_round(struct worker *worker, int timeout)
         clients_wait |= events[i].data.u64 == POLLER_LISTENER;
     connections_handle(worker, events, MAX(count, 0));
     begin_arrivals(worker);
-    bool caught_up = serve_backlog(worker);
+    worker->conveyor.overflowed = false;
+    bool caught_up = serve_backlog(worker) && !worker->conveyor.overflowed;
     admission_run(worker, clients_wait);
     return pace_end_round(&worker->pace, caught_up);
 }

@@ -13,7 +13,6 @@ enum {
     THIN_READ = 16 << 10,
     THIN_READS_IN_BULK = 4, /* in a row; even the fastest stream has some */
     NARROW_READS_IN_PIPE = 16,
-    PEEK_SIZE = 2 * WIDE_READ,
 };
 _Static_assert((int)PEEK_SIZE <= BUFFER_SIZE, "a peek goes into the buffer");
 
@@ -129,6 +128,24 @@ static void hold(struct stream *stream, const uint8_t *bytes, size_t size)
         stream->from->failed = stream->ended = true;
 }
 
+/*
+ * Reading far ahead makes the kernel give the sender's socket megabytes, which a reader that stalls
+ * then holds. So a receiver earns its long queue, its pipe and its gathering by reading.
+ */
+static bool reader_is_proven(const struct stream *stream)
+{
+    return stream->delivered >= PROVEN_READER;
+}
+
+static void size_queue(const struct stream *stream)
+{
+    struct side *to = stream->to;
+    enum send_queue queue = reader_is_proven(stream) ? QUEUE_LONG : QUEUE_SHORT;
+    if (to->queue != queue)
+        socket_set(to->fd, SOL_TCP, TCP_NOTSENT_LOWAT, queue == QUEUE_SHORT ? SHORT_QUEUE_SIZE : 0);
+    to->queue = queue;
+}
+
 /* A batch of reads, each into its own part of the buffer, and then a batch of writes. */
 static void copy(struct stream **streams, size_t count, struct conveyor *conveyor)
 {
@@ -142,6 +159,8 @@ static void copy(struct stream **streams, size_t count, struct conveyor *conveyo
     for (size_t i = 0; i < count; i++) {
         size_t size = note_receive(streams[i], &reads[i]);
         if (size > 0) {
+            if (streams[i]->delivered >= SHORT_QUEUE_SIZE) /* a brief connection saves the call */
+                size_queue(streams[i]);
             writes[writer_count] = plan_send(streams[i], streams[i]->to, reads[i].bytes, size);
             writers[writer_count++] = streams[i];
         }
@@ -169,8 +188,9 @@ static void note_bulk_read(struct stream *stream, size_t size)
 }
 
 /* Bulk without a pipe. Only what was sent is taken from the socket, so nothing is ever held. */
-static void copy_in_place(struct stream *stream, uint8_t *buffer)
+static void copy_in_place(struct stream *stream, struct conveyor *conveyor)
 {
+    uint8_t *buffer = conveyor->buffer;
     struct side *from = stream->from;
     ssize_t size = recv(from->fd, buffer, PEEK_SIZE, MSG_PEEK);
     if (size < 0) {
@@ -179,6 +199,7 @@ static void copy_in_place(struct stream *stream, uint8_t *buffer)
     }
     note_bulk_read(stream, size);
     int sent = size > 0 ? transmit(stream, stream->to, buffer, size) : 0;
+    conveyor->overflowed |= sent == PEEK_SIZE;
     if (sent > 0 && recv(from->fd, buffer, sent, MSG_TRUNC) != sent)
         from->failed = stream->ended = true;
 }
@@ -225,24 +246,6 @@ static bool is_to_be_copied(const struct stream *stream)
     return !stream_holds_bytes(stream) && (!stream->bulk || stream->from->urgent);
 }
 
-/*
- * Reading far ahead makes the kernel give the sender's socket megabytes, which a reader that stalls
- * then holds. So a receiver earns its long queue, its pipe and its gathering by reading.
- */
-static bool reader_is_proven(const struct stream *stream)
-{
-    return stream->delivered >= PROVEN_READER;
-}
-
-static void size_queue(const struct stream *stream)
-{
-    struct side *to = stream->to;
-    enum send_queue queue = reader_is_proven(stream) ? QUEUE_LONG : QUEUE_SHORT;
-    if (to->queue != queue)
-        socket_set(to->fd, SOL_TCP, TCP_NOTSENT_LOWAT, queue == QUEUE_SHORT ? SHORT_QUEUE_SIZE : 0);
-    to->queue = queue;
-}
-
 static void step_alone(struct stream *stream, struct conveyor *conveyor)
 {
     size_queue(stream);
@@ -255,7 +258,7 @@ static void step_alone(struct stream *stream, struct conveyor *conveyor)
         fill_pipe(stream);
         empty_pipe(stream, &conveyor->pipes);
     } else {
-        copy_in_place(stream, conveyor->buffer);
+        copy_in_place(stream, conveyor);
     }
 }
 

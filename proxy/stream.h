@@ -20,6 +20,7 @@ enum {
     BUFFER_SIZE = BATCH_SIZE * COPY_SIZE,
     GATHERING_SIZE = PIPE_SIZE / 2,
     WIDE_READ = 128 << 10, /* for less, a pipe saves no CPU time and delays the receiver */
+    PEEK_SIZE = 2 * WIDE_READ,
     PROVEN_READER = 1 << 20,
     SHORT_QUEUE_SIZE = 64 << 10,
 };
@@ -47,6 +48,7 @@ struct conveyor {
     uint8_t *buffer; /* of BUFFER_SIZE */
     struct batch batch;
     struct pipes pipes;
+    bool overflowed; /* a stream had more than the buffer carries; its owner clears this */
 };
 
 static inline bool stream_holds_bytes(const struct stream *stream)

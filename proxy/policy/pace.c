@@ -59,7 +59,8 @@ static void judge_streams(struct pace *pace, bool going_on)
         if (pace->gathered >= LEAST_STREAM)
             pace->mistrust = 0;
     } else if (pace->gathering && pace->gathered < LEAST_STREAM) {
-        pace->mistrust = pace->mistrust ? MIN(2 * pace->mistrust, MOST_MISTRUST) : LEAST_MISTRUST;
+        bool in_a_row = pace->mistrust > 0 && pace->now < pace->mistrusted_until + MOST_MISTRUST;
+        pace->mistrust = in_a_row ? MIN(2 * pace->mistrust, MOST_MISTRUST) : LEAST_MISTRUST;
         pace->mistrusted_until = pace->now + pace->mistrust;
     }
     if (!going_on)

@@ -143,6 +143,15 @@ START_TEST(mistrust_grows_up_to_a_limit_and_a_true_stream_ends_it)
     ck_assert(play_stream(now + 10, ANSWER));
 }
 
+START_TEST(mistakes_far_apart_do_not_add_up)
+{
+    for (msec_t now = START; now < START + SECONDS(10); now += SECONDS(2)) {
+        ck_assert(play_stream(now, ANSWER));
+        ck_assert(!play_stream(now + 9, ANSWER));
+        ck_assert(play_stream(now + 10, ANSWER));
+    }
+}
+
 START_TEST(a_stream_that_ended_on_a_full_round_does_not_vouch_for_the_next)
 {
     for (int i = 0; i < LIST; i++)
@@ -203,6 +212,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(
         tests, a_client_that_waits_for_each_answer_of_several_records_is_seldom_held_up, 1, 9);
     tcase_add_test(tests, mistrust_grows_up_to_a_limit_and_a_true_stream_ends_it);
+    tcase_add_test(tests, mistakes_far_apart_do_not_add_up);
     tcase_add_test(tests, a_stream_that_ended_on_a_full_round_does_not_vouch_for_the_next);
     tcase_add_test(tests, a_worker_that_is_behind_makes_no_pause_and_so_no_mistake);
     tcase_add_test(tests, a_long_stream_that_falters_gathers_again_at_once);

@@ -23,7 +23,7 @@ static struct states enter_states(struct rig *rig, const struct server *server)
     shutdown(states.half_closed.client, SHUT_WR);
     expect_end(states.half_closed.server);
     states.uploaded = fill_with_pattern(states.uploading.client, 0);
-    states.downloaded = fill_a_pipe(states.downloading.server, states.downloading.client,
+    states.downloaded = fill_a_pipe(states.downloading.server, states.downloading.client, 0,
                                     &states.downloaded_before);
     shutdown(states.downloading.server, SHUT_WR);
     return states;

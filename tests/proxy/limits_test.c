@@ -113,13 +113,13 @@ START_TEST(with_no_descriptor_at_all_it_waits_without_spinning)
 }
 
 /* By then the stream would have taken a pipe. Returns how much is left on the way. */
-static size_t stall_after_bulk(int sender, int receiver)
+static size_t stall_after_bulk(int sender, int receiver, size_t at)
 {
     for (size_t passed = 0;;) {
-        size_t size = fill_with_pattern(sender, 0);
+        size_t size = fill_with_pattern(sender, at);
         if (passed > 8 * PROVEN_READER)
             return size;
-        expect_pattern(receiver, 0, size);
+        expect_pattern(receiver, at, size);
         passed += size;
     }
 }
@@ -133,13 +133,13 @@ START_TEST(slow_readers_past_the_number_of_pipes_are_served_by_copying)
     size_t sizes[ARRAY_SIZE(pairs)];
     for (size_t i = 0; i < ARRAY_SIZE(pairs); i++) {
         pairs[i] = pair_open(&rig, &server);
-        sizes[i] = i < 2 ? fill_a_pipe(pairs[i].server, pairs[i].client, NULL)
-                         : stall_after_bulk(pairs[i].server, pairs[i].client);
+        sizes[i] = i < 2 ? fill_a_pipe(pairs[i].server, pairs[i].client, i, NULL)
+                         : stall_after_bulk(pairs[i].server, pairs[i].client, i);
         shutdown(pairs[i].server, SHUT_WR);
     }
     ck_assert_int_eq(rig_figure(&rig, "pipes"), 2);
     for (size_t i = ARRAY_SIZE(pairs); i-- > 0;) {
-        expect_pattern(pairs[i].client, 0, sizes[i]);
+        expect_pattern(pairs[i].client, i, sizes[i]);
         expect_end(pairs[i].client);
     }
     rig_await(&rig, rig_figure(&rig, "pipes") == 0);
@@ -156,7 +156,7 @@ START_TEST(bulk_flows_when_the_kernel_gives_no_pipe)
     while ((hogs[count] = dup(STDERR_FILENO)) >= 0)
         count++;
 
-    size_t size = stall_after_bulk(pair.client, pair.server);
+    size_t size = stall_after_bulk(pair.client, pair.server, 0);
     shutdown(pair.client, SHUT_WR);
     expect_pattern(pair.server, 0, size);
     expect_end(pair.server);

@@ -12,6 +12,6 @@ unit_tests += [
 ]
 test_extras += {
   'proxy/batch_test.c': declare_dependency(link_args: '-Wl,--wrap=io_uring_submit'),
-  'proxy/pause_test.c': declare_dependency(link_args: '-Wl,--wrap=nanosleep'),
+  'proxy/pause_test.c': declare_dependency(link_args: '-Wl,--wrap=nanosleep,--wrap=send'),
 }
 fuzz_targets += ['proxy/handshake_fuzz.c']

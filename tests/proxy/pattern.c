@@ -66,15 +66,15 @@ static int count_loaded_pipes(void)
     return ends / 2;
 }
 
-size_t fill_a_pipe(int sender, int receiver, size_t *passed)
+size_t fill_a_pipe(int sender, int receiver, size_t at, size_t *passed)
 {
     int loaded = count_loaded_pipes();
     for (msec_t began = clock_now();;) {
-        size_t size = fill_with_pattern(sender, 0);
+        size_t size = fill_with_pattern(sender, at);
         if (count_loaded_pipes() > loaded)
             return size;
         require(clock_now() - began < PATIENCE);
-        expect_pattern(receiver, 0, size);
+        expect_pattern(receiver, at, size);
         if (passed)
             *passed += size;
     }

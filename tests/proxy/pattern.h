@@ -11,4 +11,4 @@ size_t fill_with_pattern(int fd, size_t at);
  * Fills and empties the way until a filling leaves bytes in one more of the proxy's pipes, and
  * returns the size of that one. The sizes of those before are added to `passed`, if it is given.
  */
-size_t fill_a_pipe(int sender, int receiver, size_t *passed);
+size_t fill_a_pipe(int sender, int receiver, size_t at, size_t *passed);

@@ -24,7 +24,7 @@ static struct pair oriented(struct pair pair, int direction)
 /* Where the proxy is to be left with bytes: in its sockets alone, or in a pipe as well. */
 static size_t fill(int sender, int receiver, bool with_pipe)
 {
-    return with_pipe ? fill_a_pipe(sender, receiver, NULL) : fill_with_pattern(sender, 0);
+    return with_pipe ? fill_a_pipe(sender, receiver, 0, NULL) : fill_with_pattern(sender, 0);
 }
 
 START_TEST(the_server_may_speak_first)
@@ -152,7 +152,7 @@ START_TEST(a_reset_long_after_a_close_costs_a_slow_reader_no_byte)
         size = fill(pair.server, pair.client, _i >= 3);
     } else {
         /* Once the reader has proven itself, the proxy takes the whole answer. */
-        expect_pattern(pair.client, 0, fill_a_pipe(pair.server, pair.client, NULL));
+        expect_pattern(pair.client, 0, fill_a_pipe(pair.server, pair.client, 0, NULL));
         put_pattern(pair.server, 0, size);
     }
     shutdown(pair.server, SHUT_WR);
@@ -244,6 +244,24 @@ START_TEST(urgent_data_neither_stalls_nor_ends_a_stream)
     rig_stop(&rig);
 }
 
+START_TEST(urgent_data_behind_stalled_bulk_costs_no_byte)
+{
+    enum { UNREAD = 400000, AFTER = 50000 };
+    struct rig rig;
+    struct server server = rig_start_with_server(&rig);
+    struct pair pair = pair_open(&rig, &server);
+    size_t size = fill(pair.server, pair.client, _i & 1), read = size - UNREAD;
+    expect_pattern(pair.client, 0, read);
+    ck_assert_int_eq(send(pair.server, "!", 1, MSG_OOB), 1);
+    put_pattern(pair.server, size, AFTER);
+    shutdown(pair.server, SHUT_WR);
+    if (_i & 2)
+        rig_upgrade(&rig);
+    expect_pattern(pair.client, read, UNREAD + AFTER);
+    expect_end(pair.client);
+    rig_stop(&rig);
+}
+
 struct party {
     int fd;
     size_t size;
@@ -310,14 +328,33 @@ START_TEST(both_sides_have_keepalive_and_no_delay_also_after_a_rush)
     rig_stop(&rig);
 }
 
+/* As the events of a watch come: too small for bulk. Returns how much it sent. */
+static size_t trickle_until_stalled(struct rig *rig, int sender, const char *delivered)
+{
+    enum { EVENT = 8 << 10, STALLED = 200 };
+    size_t size = 0;
+    for (msec_t sent_at = 0; size < 2 * MEGABYTE;) {
+        if ((size_t)rig_figure(rig, delivered) >= size) {
+            put_pattern(sender, size, EVENT);
+            size += EVENT;
+            sent_at = clock_now();
+        } else if (clock_now() - sent_at > STALLED) {
+            break;
+        }
+    }
+    return size;
+}
+
 START_TEST(a_receiver_has_a_short_queue_and_no_pipe_before_a_megabyte)
 {
     struct rig rig;
     struct server server = rig_start_with_server(&rig);
-    struct pair pair = oriented(pair_open(&rig, &server), _i);
+    struct pair pair = oriented(pair_open(&rig, &server), _i % 2);
+    const char *delivered = _i % 2 ? "bytesToClients" : "bytesFromClients";
     setsockopt(pair.server, SOL_SOCKET, SO_RCVBUF, &(int){2 * COPY_SIZE}, sizeof(int));
-    size_t size = fill_with_pattern(pair.client, 0);
-    ck_assert_int_lt(rig_figure(&rig, _i ? "bytesToClients" : "bytesFromClients"), MEGABYTE);
+    size_t size = _i < 2 ? 0 : trickle_until_stalled(&rig, pair.client, delivered);
+    size += fill_with_pattern(pair.client, size);
+    ck_assert_int_lt(rig_figure(&rig, delivered), MEGABYTE);
     ck_assert_int_eq(count_sockets_with(SOL_TCP, TCP_NOTSENT_LOWAT, SHORT_QUEUE_SIZE), 1);
     ck_assert_int_eq(rig_figure(&rig, "pipes"), 0);
 
@@ -403,9 +440,10 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_slow_reader_holds_back_its_sender_and_nobody_else, 0, 4);
     tcase_add_test(tests, a_sender_that_is_held_back_does_not_wake_the_worker);
     tcase_add_loop_test(tests, urgent_data_neither_stalls_nor_ends_a_stream, 0, 2);
+    tcase_add_loop_test(tests, urgent_data_behind_stalled_bulk_costs_no_byte, 0, 4);
     tcase_add_loop_test(tests, both_ways_at_once_at_random_paces_are_byte_exact, 0, 3);
     tcase_add_loop_test(tests, both_sides_have_keepalive_and_no_delay_also_after_a_rush, 0, 2);
-    tcase_add_loop_test(tests, a_receiver_has_a_short_queue_and_no_pipe_before_a_megabyte, 0, 2);
+    tcase_add_loop_test(tests, a_receiver_has_a_short_queue_and_no_pipe_before_a_megabyte, 0, 4);
     tcase_add_test(tests, answers_that_are_not_wide_take_no_pipe);
     tcase_add_test(tests, a_socket_that_a_child_still_holds_is_not_heard_from);
     tcase_add_test(tests, connections_are_described_with_their_bytes);
