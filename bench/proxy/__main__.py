@@ -4,6 +4,7 @@ A run of all measures at full length writes docs/performance.md's figures and ch
 """
 
 import argparse
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -50,11 +51,14 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--quick", action="store_const", dest="rounds", const=1,
                         help="the same as --rounds 1")
     parser.add_argument("--versus", type=Path, action="append", default=[], metavar="BINARY",
-                        help="another build of cplb, to run beside the rest")
+                        help="another build of cplb, to run beside the rest as 'versus 1' and on")
     arguments = parser.parse_args()
     for name in arguments.measures:
         if name not in MEASURES:
             parser.error(f"there is no measure {name!r}; choose from {', '.join(MEASURES)}")
+    for binary in arguments.versus:
+        if not binary.is_file() or not os.access(binary, os.X_OK):
+            parser.error(f"--versus {binary} is not a program")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     return arguments
@@ -62,7 +66,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
-    others = [Cplb(binary.name, binary.resolve()) for binary in arguments.versus]
+    others = [Cplb(f"versus {number}", binary.resolve())
+              for number, binary in enumerate(arguments.versus, 1)]
     names = [name for name in MEASURES if name in arguments.measures or not arguments.measures]
     tables = []
     print(report.setting())
