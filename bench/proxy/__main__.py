@@ -27,6 +27,7 @@ MEASURES: dict[str, tuple[str, Callable[[Stand, Table], None]]] = {
     "requests": ("Cost", cost.requests),
     "connections": ("Cost", cost.connections),
     "memory": ("Cost", cost.memory),
+    "unpaced": ("With Reno, which does not pace its packets", cost.unpaced),
     "splicing": ("Against HAProxy made to splice every answer", cost.splicing),
     "fallback": ("Without io_uring", cost.fallback),
     "pipeless": ("Without pipes", cost.pipeless),

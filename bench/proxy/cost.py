@@ -43,6 +43,13 @@ def connections(stand: Stand, table: Table) -> None:
             table.more(CONNECTIONS, "per second"), rounds=11, close=True)
 
 
+def unpaced(stand: Stand, table: Table) -> None:
+    """BBR arms a timer between packets, which a virtual machine makes dear for every contender."""
+    for host in (stand.client, stand.proxy, stand.backend):
+        host.sysctl("net.ipv4.tcp_congestion_control", "reno")  # any namespace may choose this one
+    _bulk(stand, stand.contenders, table.more(BULK, GIGABITS), table.more(BULK, "Gbit/s"))
+
+
 def splicing(stand: Stand, table: Table) -> None:
     """HAProxy at its best for bulk, and what that setting does to small requests."""
     pair = [stand.contenders[0], HAProxy(splicing="splice-response")]
