@@ -16,7 +16,9 @@ enum {
     LULL = 2,
     LULL_AFTER_FULL_ROUND = 10, /* which may have taken that long itself */
 
-    LEAST_CROWD = 8,          /* connections in this millisecond and the last */
+    /* Connections in this millisecond plus the last. With fewer, a pause soon holds up them all. */
+    LEAST_CROWD = 33,
+
     SHORTEST_PAUSE = 100,     /* a shorter one costs more in timers than it saves */
     LARGE_PIECE = 16 << 10,   /* a full TLS record */
     LEAST_STREAM = 256 << 10, /* what ends sooner was an answer, and its client was kept waiting */

@@ -33,7 +33,7 @@ static const struct {
     bool busy;
     unsigned pause;
 } loads[] = {
-    {1, 1, false, 0},     {7, 7, false, 0},     {8, 8, false, PAUSE},
+    {1, 1, false, 0},     {32, 32, true, 0},    {33, 33, true, PAUSE},
     {1, 40, true, 0},     {8, 90, true, 0},     {39, 100, true, 0},
     {40, 100, true, 100}, {64, 100, true, 160}, {50, 50, true, PAUSE},
 };
@@ -45,6 +45,14 @@ START_TEST(a_pause_is_at_most_a_quarter_of_the_time_between_a_connections_messag
     ck_assert_uint_eq(play_round(START + 1, 0, 0, 0), loads[_i].pause);
     ck_assert(pace_is_busy(&pace) == loads[_i].busy);
     ck_assert(pace_awaits_first_bytes(&pace, START) == (loads[_i].pause > 0));
+}
+
+START_TEST(sixteen_clients_are_no_crowd_however_slowly_they_are_served)
+{
+    for (msec_t now = START; now < START + 10; now++) {
+        for (int i = 0; i < 16; i++)
+            ck_assert_uint_eq(play_round(now, i, 1, SMALL), 0);
+    }
 }
 
 START_TEST(a_full_round_is_followed_at_once)
@@ -203,6 +211,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests,
                         a_pause_is_at_most_a_quarter_of_the_time_between_a_connections_messages, 0,
                         ARRAY_SIZE(loads));
+    tcase_add_test(tests, sixteen_clients_are_no_crowd_however_slowly_they_are_served);
     tcase_add_test(tests, a_full_round_is_followed_at_once);
     tcase_add_test(tests, a_lull_ends_the_pauses);
     tcase_add_test(tests, a_long_round_is_no_lull_but_a_long_silence_after_it_is);

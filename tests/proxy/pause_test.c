@@ -6,7 +6,7 @@
 #include <sys/resource.h>
 #include <time.h>
 
-enum { CROWD = 40, PIECE = 4 * COPY_SIZE };
+enum { CROWD = 80, PIECE = 4 * COPY_SIZE };
 
 static struct rig rig;
 static atomic_int pauses, pauses_while_gathering, whole_peeks, pauses_after_whole_peeks;
