@@ -30,6 +30,7 @@ struct side {
     bool output_watched;
     bool pestering; /* more input was reported while the last still waited */
     bool muted;     /* so input is not reported until it has all been read */
+    bool capped;    /* the size of its receive buffer has been seen to */
     bool nagle;     /* TCP_NODELAY is yet to be set */
 };
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
+#include <unistd.h>
 
 enum { KEEPALIVE_IDLE_SECONDS = 30, KEEPALIVE_INTERVAL_SECONDS = 10, KEEPALIVE_PROBES = 3 };
 
@@ -14,12 +15,42 @@ void socket_set(int fd, int level, int option, int value)
     setsockopt(fd, level, option, &value, sizeof(value));
 }
 
+static int socket_get(int fd, int level, int option)
+{
+    int value = 0;
+    getsockopt(fd, level, option, &value, &(socklen_t){sizeof(value)});
+    return value;
+}
+
 void socket_keep_alive(int fd)
 {
     socket_set(fd, SOL_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_SECONDS);
     socket_set(fd, SOL_TCP, TCP_KEEPINTVL, KEEPALIVE_INTERVAL_SECONDS);
     socket_set(fd, SOL_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
     socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
+bool sockets_can_cap_receive_buffer(int size)
+{
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return false;
+    /* The kernel cuts the first to half of tcp_rmem's greatest, and the second to rmem_max. */
+    socket_set(fd, SOL_SOCKET, SO_RCVLOWAT, size);
+    socket_set(fd, SOL_SOCKET, SO_RCVBUF, size / 2);
+    bool can = socket_get(fd, SOL_SOCKET, SO_RCVLOWAT) > size / 2 &&
+               socket_get(fd, SOL_SOCKET, SO_RCVBUF) == size;
+    close(fd);
+    return can;
+}
+
+void socket_cap_receive_buffer(int fd, int size)
+{
+    if (socket_get(fd, SOL_SOCKET, SO_RCVBUF) > size)
+        return;
+    socket_set(fd, SOL_SOCKET, SO_RCVBUF, size / 2); /* the kernel doubles it */
+    /* Or the window may stay as small as the kernel's tuning has left it. */
+    socket_set(fd, SOL_TCP, TCP_WINDOW_CLAMP, size);
 }
 
 void socket_reset_on_close(int fd)

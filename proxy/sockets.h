@@ -6,6 +6,10 @@
 void socket_set(int fd, int level, int option, int value);
 /* Finds a dead peer within a minute, and keeps a quiet connection in the tables of firewalls. */
 void socket_keep_alive(int fd);
+/* Whether the kernel would let a receive buffer grow past this size, and lets it be fixed there. */
+bool sockets_can_cap_receive_buffer(int size);
+/* Fixes it at that size, unless it is larger already: shrinking it would drop packets. */
+void socket_cap_receive_buffer(int fd, int size);
 /* Makes the next close send a reset. */
 void socket_reset_on_close(int fd);
 /* The pending error as a negative errno, or 0. */

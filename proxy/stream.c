@@ -241,6 +241,14 @@ static void fill_pipe(struct stream *stream)
     note_bulk_read(stream, size);
 }
 
+/* Wide reads make the kernel raise the buffer by tens of megabytes, for a later stall to fill. */
+static void cap_receive_buffer(struct side *from, const struct conveyor *conveyor)
+{
+    if (conveyor->can_cap && !from->capped)
+        socket_cap_receive_buffer(from->fd, RECEIVE_BUFFER_CAP);
+    from->capped = true;
+}
+
 static bool is_to_be_copied(const struct stream *stream)
 {
     return !stream_holds_bytes(stream) && (!stream->bulk || stream->from->urgent);
@@ -250,6 +258,9 @@ static void step_alone(struct stream *stream, struct conveyor *conveyor)
 {
     size_queue(stream);
     bool deserves_pipe = stream->wide && reader_is_proven(stream);
+    if (deserves_pipe)
+        cap_receive_buffer(stream->from, conveyor);
+
     if (stream->parcel) {
         stream_send_parcel(stream, stream->to);
     } else if (stream->pipe) {

@@ -23,6 +23,7 @@ enum {
     PEEK_SIZE = 2 * WIDE_READ,
     PROVEN_READER = 1 << 20,
     SHORT_QUEUE_SIZE = 64 << 10,
+    RECEIVE_BUFFER_CAP = 4 << 20,
 };
 
 struct parcel {
@@ -48,6 +49,7 @@ struct conveyor {
     uint8_t *buffer; /* of BUFFER_SIZE */
     struct batch batch;
     struct pipes pipes;
+    bool can_cap;    /* receive buffers at RECEIVE_BUFFER_CAP */
     bool overflowed; /* a stream had more than the buffer carries; its owner clears this */
 };
 

@@ -3,6 +3,7 @@
 #include "proxy/admission.h"
 #include "proxy/dial.h"
 #include "proxy/round.h"
+#include "proxy/sockets.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -177,6 +178,7 @@ int worker_new(struct worker **made, struct shared *shared, struct error *error)
     if (!worker)
         return error_no_memory(error);
     worker->shared = shared;
+    worker->conveyor.can_cap = sockets_can_cap_receive_buffer(RECEIVE_BUFFER_CAP);
     worker->conveyor.pipes.capacity = &shared->capacity;
     worker->timer_deadline = worker->chores_at = NEVER;
     list_init(&worker->connections);

@@ -1,9 +1,11 @@
-/* Running out: of connections, descriptors and pipes. */
+/* Running out: of connections, descriptors, pipes and socket memory. */
 #include "proxy/capacity.h"
 #include "proxy/stream.h"
+#include "tests/kernel/sandbox.h"
 #include "tests/proxy/pattern.h"
 #include "tests/proxy/rig.h"
 
+#include <netinet/tcp.h>
 #include <sys/resource.h>
 #include <time.h>
 
@@ -166,6 +168,45 @@ START_TEST(bulk_flows_when_the_kernel_gives_no_pipe)
     rig_stop(&rig);
 }
 
+/* A namespace cannot set net.core.rmem_max, so the host's decides. */
+static bool host_grants_the_cap(void)
+{
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){RECEIVE_BUFFER_CAP}, sizeof(int));
+    bool grants = option_of(fd, SOL_SOCKET, SO_RCVBUF) >= RECEIVE_BUFFER_CAP;
+    close(fd);
+    return grants;
+}
+
+static const struct {
+    int first, greatest; /* of tcp_rmem, in MiB */
+    bool capped;
+} buffers[] = {{2, 32, true}, {2, 3, false}, {8, 32, false}};
+
+START_TEST(fast_bulk_has_its_receive_buffer_capped_but_never_shrunk)
+{
+    struct rig rig;
+    rig_init(&rig);
+    sandbox_run("cd /proc/sys/net/ipv4 && echo 0 > tcp_moderate_rcvbuf &&"
+                "echo 4096 %d %d > tcp_rmem",
+                buffers[_i].first << 20, buffers[_i].greatest << 20);
+    rig_start(&rig);
+    struct server server = server_open("127.0.0.1");
+    rig_route(&rig, &server, 1);
+    struct pair pair = pair_open(&rig, &server);
+    pair_check(pair);
+    ck_assert_int_eq(count_sockets_with(SOL_SOCKET, SO_RCVBUF, RECEIVE_BUFFER_CAP), 0);
+
+    size_t size = fill_a_pipe(pair.server, pair.client, 0, NULL);
+    int capped = buffers[_i].capped && host_grants_the_cap();
+    ck_assert_int_eq(count_sockets_with(SOL_SOCKET, SO_RCVBUF, RECEIVE_BUFFER_CAP), capped);
+    ck_assert_int_eq(count_sockets_with(SOL_SOCKET, SO_RCVBUF, buffers[_i].first << 20),
+                     2 - capped);
+    ck_assert_int_eq(count_sockets_with(SOL_TCP, TCP_WINDOW_CLAMP, RECEIVE_BUFFER_CAP), capped);
+    expect_pattern(pair.client, 0, size);
+    rig_stop(&rig);
+}
+
 START_TEST(a_full_proxy_still_gets_past_mute_backends)
 {
     limit_descriptors(128);
@@ -193,5 +234,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, with_no_descriptor_at_all_it_waits_without_spinning);
     tcase_add_test(tests, slow_readers_past_the_number_of_pipes_are_served_by_copying);
     tcase_add_test(tests, bulk_flows_when_the_kernel_gives_no_pipe);
+    tcase_add_loop_test(tests, fast_bulk_has_its_receive_buffer_capped_but_never_shrunk, 0,
+                        ARRAY_SIZE(buffers));
     tcase_add_test(tests, a_full_proxy_still_gets_past_mute_backends);
 }
