@@ -49,7 +49,7 @@ static unsigned pause_for_streams(const struct pace *pace)
         return 0;
     size_t rate = MAX(pace->last.streamed, pace->current.streamed);
     if (rate >= TORRENT_BYTES)
-        return 2 * PAUSE;
+        return TORRENT_PAUSE;
     return rate >= STREAM_BYTES ? PAUSE : 0;
 }
 

@@ -13,7 +13,8 @@
 #include <stddef.h>
 
 enum {
-    PAUSE = 250,          /* microseconds; less in a lively crowd, and twice that in a torrent */
+    PAUSE = 250,          /* microseconds; less in a lively crowd */
+    TORRENT_PAUSE = 1000, /* in which a torrent fills half a pipe */
     FIRST_BYTES_WAIT = 5, /* milliseconds */
 };
 

@@ -91,7 +91,7 @@ START_TEST(a_fast_stream_gathers_until_it_ends)
     }
     ck_assert_uint_eq(last_pause, PAUSE);
     ck_assert_uint_eq(play_round(START + 1, 0, 1, 4 * RECORD), PAUSE);
-    ck_assert_uint_eq(play_round(START + 1, 0, 4, 10 * RECORD), 2 * PAUSE);
+    ck_assert_uint_eq(play_round(START + 1, 0, 4, 10 * RECORD), TORRENT_PAUSE);
     ck_assert_uint_eq(play_round(START + 1, 0, 1, SMALL), 0);
 }
 
