@@ -18,7 +18,7 @@ from .contenders import Cplb, Dnat, HAProxy, Nginx
 from .figures import OURS, Table
 from .stand import Stand
 
-FULL_ROUNDS = 11
+FULL_ROUNDS = cost.BULK_ROUNDS  # no measure has more
 PAGE, CHART = ROOT / "docs" / "performance.md", ROOT / "docs" / "performance.svg"
 
 # Each measure, and the table that it adds to.

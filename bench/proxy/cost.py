@@ -12,15 +12,17 @@ from .slices import compare
 from .stand import Stand
 
 IDLE_CONNECTIONS = min(5000, MOST_CONNECTIONS)
+BULK_ROUNDS = 31
 BULK = "bulk, 4 streams"
 REQUESTS = "1 KB requests on 64 open connections"
 CONNECTIONS = "new connections, one request each"
 
 
-def _bulk(stand: Stand, contenders: Sequence[Contender], cost: Figure, rate: Figure) -> None:
+def _bulk(stand: Stand, contenders: Sequence[Contender], cost: Figure, rate: Figure,
+          rounds: int = 11) -> None:
     """Not in slices: each restart leaves nginx behind its sender, which halves its figure."""
     backend = endpoint(stand.backend.address, IPERF_PORT)
-    for proxy in stand.turns(11, backend, contenders=contenders):
+    for proxy in stand.turns(rounds, backend, contenders=contenders):
         before = proxy.cpu_seconds()
         gigabits, per_second = iperf(stand, proxy, streams=4)
         rate.add(proxy.name, per_second)
@@ -30,7 +32,7 @@ def _bulk(stand: Stand, contenders: Sequence[Contender], cost: Figure, rate: Fig
 
 def bulk(stand: Stand, table: Table) -> None:
     _bulk(stand, stand.contenders, table.more(BULK, GIGABITS, target=1.5),
-          table.more(BULK, "Gbit/s"))
+          table.more(BULK, "Gbit/s"), BULK_ROUNDS)
 
 
 def requests(stand: Stand, table: Table) -> None:
