@@ -6,7 +6,7 @@ from inttest.harness import cplb_binary, endpoint
 
 from . import usage
 from .contenders import MOST_CONNECTIONS, Contender, Cplb, HAProxy, Nginx
-from .figures import EACH, GIGABITS, OURS, Figure, Table
+from .figures import EACH, GIGABITS, OURS, Table
 from .load import IPERF_PORT, crowd, iperf
 from .slices import compare
 from .stand import Stand
@@ -18,9 +18,10 @@ REQUESTS = "1 KB requests on 64 open connections"
 CONNECTIONS = "new connections, one request each"
 
 
-def _bulk(stand: Stand, contenders: Sequence[Contender], cost: Figure, rate: Figure,
-          rounds: int = 11) -> None:
+def _bulk(stand: Stand, table: Table, contenders: Sequence[Contender], *, rounds: int = 11,
+          target: float | None = None) -> None:
     """Not in slices: each restart leaves nginx behind its sender, which halves its figure."""
+    cost, rate = table.more(BULK, GIGABITS, target), table.more(BULK, "Gbit/s")
     backend = endpoint(stand.backend.address, IPERF_PORT)
     for proxy in stand.turns(rounds, backend, contenders=contenders):
         before = proxy.cpu_seconds()
@@ -31,8 +32,7 @@ def _bulk(stand: Stand, contenders: Sequence[Contender], cost: Figure, rate: Fig
 
 
 def bulk(stand: Stand, table: Table) -> None:
-    _bulk(stand, stand.contenders, table.more(BULK, GIGABITS, target=1.5),
-          table.more(BULK, "Gbit/s"), BULK_ROUNDS)
+    _bulk(stand, table, stand.contenders, rounds=BULK_ROUNDS, target=1.5)
 
 
 def requests(stand: Stand, table: Table) -> None:
@@ -49,13 +49,13 @@ def unpaced(stand: Stand, table: Table) -> None:
     """BBR arms a timer between packets, which a virtual machine makes dear for every contender."""
     for host in (stand.client, stand.proxy, stand.backend):
         host.sysctl("net.ipv4.tcp_congestion_control", "reno")  # any namespace may choose this one
-    _bulk(stand, stand.contenders, table.more(BULK, GIGABITS), table.more(BULK, "Gbit/s"))
+    _bulk(stand, table, stand.contenders)
 
 
 def splicing(stand: Stand, table: Table) -> None:
     """HAProxy at its best for bulk, and what that setting does to small requests."""
     pair = [stand.contenders[0], HAProxy(splicing="splice-response")]
-    _bulk(stand, pair, table.more(BULK, GIGABITS), table.more(BULK, "Gbit/s"))
+    _bulk(stand, table, pair)
     compare(stand, pair, table.more(REQUESTS, EACH), rounds=5)
 
 
@@ -69,7 +69,7 @@ def fallback(stand: Stand, table: Table) -> None:
 def pipeless(stand: Stand, table: Table) -> None:
     """As when stalled readers hold every pipe. So few descriptors leave room for none."""
     contenders = [Cplb(OURS, cplb_binary(), ["prlimit", "--nofile=127"]), Nginx()]
-    _bulk(stand, contenders, table.more(BULK, GIGABITS), table.more(BULK, "Gbit/s"))
+    _bulk(stand, table, contenders)
 
 
 def memory_per_connection(stand: Stand, contender: Contender, count: int) -> float:
