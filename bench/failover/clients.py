@@ -1,11 +1,13 @@
 """The clients whose experience is measured, and the light server that they talk to."""
 
 import errno
+import itertools
 import math
 import select
 import socket
 import struct
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from inttest.harness import API_PORT, VIP, NamespaceHost
@@ -56,11 +58,13 @@ class SilentClients:
 
     BATCH = 200
 
-    def __init__(self, host: NamespaceHost, port: int, count: int) -> None:
+    def __init__(self, host: NamespaceHost, port: int, count: int,
+                 vips: Sequence[str] = (VIP,)) -> None:
         self.connections: list[socket.socket] = []
+        addresses = itertools.cycle(vips)
         with host.namespace.entered():
             while (missing := count - len(self.connections)) > 0:
-                batch = [socket.create_connection((VIP, port), 10)
+                batch = [socket.create_connection((next(addresses), port), 10)
                          for _ in range(min(missing, self.BATCH))]
                 self.connections += batch
                 assert self._broken(batch, 10) == 0, "the balancer does not serve"

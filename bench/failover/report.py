@@ -55,7 +55,7 @@ def tabulate(results: dict[str, Samples]) -> Table:
     return table
 
 
-def _machine() -> str:
+def machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     release = ".".join(platform.release().split(".")[:2])
     return (f"Measured on {len(os.sched_getaffinity(0))} cores of "
@@ -72,7 +72,7 @@ def render(table: Table) -> str:
              ["---"] * (len(headings) + 1),
              *([label, *(table[label].get(heading, "-") for heading in headings)]
                for label in sorted(table, key=rank))]
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines) + f"\n{_machine()}\n"
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines) + f"\n{machine()}\n"
 
 
 def record(table: Table) -> None:

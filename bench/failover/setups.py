@@ -2,7 +2,7 @@
 
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,12 @@ KEEPALIVED = """
 global_defs {{
     vrrp_version {version}
 }}
-vrrp_instance api {{
+"""
+INSTANCE = """
+vrrp_instance api{vrid} {{
     state BACKUP
     interface eth0
-    virtual_router_id 51
+    virtual_router_id {vrid}
     priority 200
     advert_int {seconds:g}
     {authentication}
@@ -121,15 +123,18 @@ class Cplb(Setup):
 class KeepalivedWithHaproxy(Setup):
     port = PROXY_PORT
 
-    def __init__(self, lab: Lab, kubeconfig: Path | None, interval: int) -> None:
+    def __init__(self, lab: Lab, kubeconfig: Path | None, interval: int,
+                 vips: Mapping[int, str] | None = None) -> None:
+        """`vips` has the VIP of each VRID."""
         super().__init__(lab)
         version = 2 if interval >= 1000 else 3
         servers = "".join(f"    server c{i} {address}:{API_PORT}\n"
                           for i, address in enumerate(CONTROLLERS))
+        instances = "".join(INSTANCE.format(vrid=vrid, vip=vip, seconds=interval / 1000,
+                                            authentication=PASSWORD if version == 2 else "")
+                            for vrid, vip in (vips or {51: VIP}).items())
         for host in self.hosts:
-            host.write("keepalived.conf", KEEPALIVED.format(
-                version=version, seconds=interval / 1000, vip=VIP,
-                authentication=PASSWORD if version == 2 else ""))
+            host.write("keepalived.conf", KEEPALIVED.format(version=version) + instances)
             host.write("haproxy.cfg", HAPROXY.format(
                 socket=host.directory / "stats", port=self.port, interval=interval) + servers)
         self.keepaliveds: dict[NamespaceHost, Process] = {}
