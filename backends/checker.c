@@ -1,276 +1,26 @@
-/*
- * Each check opens a new connection, since a kept one would hide a closed listener. A handshake
- * with credentials costs milliseconds, though, so while a server keeps answering, most such checks
- * only connect, and then ask on a connection that is kept.
- *
- * Credentials can only improve a result: a server that refuses them, or whose certificate cannot be
- * verified, is asked again without them, and the trouble becomes a warning.
- */
 #include "backends/checker.h"
 
 #include "backends/check_schedule.h"
-#include "base/events.h"
-#include "base/http/client.h"
-#include "base/list.h"
-#include "base/text.h"
+#include "backends/prober.h"
 
-#include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-
-/* After credentials have failed, the next attempt with them waits this long, or for new ones. */
-#define ANONYMOUS_FOR SECONDS(10)
-/* How long one good handshake vouches for the server's TLS. */
-#define REUSE_FOR SECONDS(10)
-
-#define WARNING(session, topic) TEXT("check %s " topic, ENDPOINT_TEXT(&(session)->check.address))
-
-enum step {
-    STEP_CONNECT, /* connect, and no more */
-    STEP_REQUEST, /* on a new connection */
-    STEP_REUSE,   /* on a kept one, after STEP_CONNECT */
-};
-
-/* The checks of one port of one backend. It lasts a while past the latest, and then goes. */
-struct check_session {
-    struct list link;
-    struct checker *checker;
-    struct check check;
-    struct http_transfer *transfer; /* NULL between checks */
-    enum step step;
-    bool with_credentials;
-    msec_t deadline, anonymous_until, reuse_until;
-    char credentials_error[256]; /* why the attempt with credentials failed, within this check */
-};
 
 struct checker {
     struct pool *pool;
     struct checker_events events;
     struct timer *timer;
     struct async *async;
+    struct prober *prober;
     bool can_serve, holder;
-
-    struct http_client *client;
-    struct list sessions;
-    const struct credentials *credentials;
-    const struct tunnel *tunnel;
-    const struct ip *virtual_ips;
-    size_t virtual_ip_count;
 };
 
-static struct check_session *session_of(struct list *link)
+static void on_check_ended(void *context, const struct check *check, enum check_result result,
+                           const char *cause)
 {
-    return CONTAINER_OF(link, struct check_session, link);
-}
+    struct checker *checker = context;
 
-/* A warning that no check renews goes by itself, as when its backend has left the list. */
-static msec_t warning_lifetime(const struct check *check)
-{
-    return ANONYMOUS_FOR + 2 * (check->how.interval + check->how.timeout);
-}
-
-static void session_free(struct check_session *session)
-{
-    http_cancel(session->transfer);
-    list_remove(&session->link);
-    free(session);
-}
-
-static void check_certificate(const struct check_session *session, const struct http_result *result)
-{
-    const struct checker *checker = session->checker;
-
-    for (size_t i = 0; i < checker->virtual_ip_count; i++) {
-        if (http_certificate_covers(result, &checker->virtual_ips[i]))
-            continue;
-        warning_raise_for(
-            WARNING(session, "certificate"), warning_lifetime(&session->check),
-            "the certificate of %s does not name the VIP %s, so clients of that address "
-            "will reject it; add the VIP to its SANs (spec.api.sans in k0s)",
-            ENDPOINT_TEXT(&session->check.address), IP_TEXT(&checker->virtual_ips[i]));
-        return;
-    }
-    warning_clear(WARNING(session, "certificate"));
-}
-
-/* A server can demand credentials in TLS too, with an alert such as "certificate required". */
-static bool is_denial(const struct http_result *result)
-{
-    if (result->outcome == HTTP_TLS_FAILED)
-        return strstr(result->cause, " alert ") && strstr(result->cause, " certificate");
-    return result->outcome == HTTP_ANSWERED && (result->status == 401 || result->status == 403);
-}
-
-static enum check_result classify(const struct check_session *session,
-                                  const struct http_result *result)
-{
-    if (is_denial(result))
-        return CHECK_ALIVE;
-    if (result->outcome == HTTP_ANSWERED &&
-        (session->check.how.type == HEALTH_TCP || result->status / 100 == 2))
-        return CHECK_READY;
-    if (result->outcome == HTTP_TLS_FAILED || result->status != 0)
-        return CHECK_UNREADY;
-    if (result->outcome == HTTP_REFUSED || result->outcome == HTTP_UNREACHABLE ||
-        !result->connected)
-        return CHECK_UNREACHABLE;
-    return CHECK_SILENT;
-}
-
-static void report(const struct check_session *session, const struct http_result *result)
-{
-    const struct health_settings *how = &session->check.how;
-    enum check_result outcome = classify(session, result);
-    char cause[sizeof(how->path) + sizeof(result->cause) + 64];
-
-    if (outcome == CHECK_READY && how->type == HEALTH_TCP)
-        snprintf(cause, sizeof(cause), "it accepts connections");
-    else if (outcome == CHECK_ALIVE)
-        snprintf(cause, sizeof(cause), "alive, but readiness is unknown: %s", result->cause);
-    else if (result->outcome == HTTP_ANSWERED)
-        snprintf(cause, sizeof(cause), "%s answered %d", how->path, result->status);
-    else
-        snprintf(cause, sizeof(cause), "a check failed: %s", result->cause);
-    schedule_check_ended(session->checker->pool, &session->check, outcome, cause, clock_now());
-}
-
-static void skip(const struct check *check, struct checker *checker, const char *cause)
-{
-    warning_raise_for("checks skipped", warning_lifetime(check),
-                      "health checks cannot be sent, so backends keep their state: %s", cause);
-    schedule_check_ended(checker->pool, check, CHECK_SKIPPED, cause, clock_now());
-}
-
-static void on_done(void *context, const struct http_result *result);
-
-static void begin(struct check_session *session, enum step step, msec_t now)
-{
-    struct checker *checker = session->checker;
-    const struct health_settings *how = &session->check.how;
-    struct error error;
-
-    session->step = step;
-    struct http_request request = {
-        .address = session->check.address,
-        .path = step == STEP_CONNECT ? "/" : how->path,
-        .tls = step != STEP_CONNECT && how->type == HEALTH_HTTPS,
-        .credentials = session->with_credentials ? checker->credentials : NULL,
-        .tunnel = checker->tunnel,
-        .connect_only = step == STEP_CONNECT,
-        .fresh = step != STEP_REUSE,
-        .timeout = MAX(session->deadline - now, 1),
-        .context = session,
-        .on_done = on_done,
-    };
-    if (http_get(&session->transfer, checker->client, &request, &error) < 0) {
-        session->transfer = NULL;
-        skip(&session->check, checker, error.message);
-    }
-}
-
-static void attempt(struct check_session *session, msec_t now)
-{
-    const struct health_settings *how = &session->check.how;
-    bool tls = how->type == HEALTH_HTTPS;
-    bool with_credentials = tls && session->checker->credentials && now >= session->anonymous_until;
-    bool reuse = with_credentials && session->with_credentials && now < session->reuse_until;
-
-    session->with_credentials = with_credentials;
-    session->deadline = now + how->timeout;
-    begin(session, reuse || how->type == HEALTH_TCP ? STEP_CONNECT : STEP_REQUEST, now);
-}
-
-/* A server that rejects a token may still show its readiness to anyone, so that counts too. */
-static bool may_be_credentials(const struct http_result *result)
-{
-    return result->outcome == HTTP_TLS_FAILED || result->outcome == HTTP_LOCAL_ERROR ||
-           is_denial(result);
-}
-
-/* The credentials are to blame only if the server answers without them. */
-static void check_credentials(struct check_session *session)
-{
-    if (session->with_credentials)
-        warning_clear(WARNING(session, "credentials"));
-    else if (*session->credentials_error)
-        warning_raise_for(WARNING(session, "credentials"), warning_lifetime(&session->check),
-                          "health checks of %s fail with the kubeconfig's CA and credentials: %s",
-                          ENDPOINT_TEXT(&session->check.address), session->credentials_error);
-}
-
-static void on_done(void *context, const struct http_result *result)
-{
-    struct check_session *session = context;
-    struct checker *checker = session->checker;
-    bool answered = result->outcome == HTTP_ANSWERED;
-    msec_t now = clock_now();
-
-    session->transfer = NULL;
-    if (answered && session->step == STEP_CONNECT && session->check.how.type == HEALTH_HTTPS) {
-        begin(session, STEP_REUSE, now);
-        return;
-    }
-    if (!answered || session->step == STEP_REQUEST)
-        session->reuse_until = answered ? now + REUSE_FOR : 0;
-    if (result->certificate && session->step == STEP_REQUEST)
-        check_certificate(session, result);
-
-    if (session->with_credentials && session->step != STEP_CONNECT && may_be_credentials(result)) {
-        text_copy(session->credentials_error, sizeof(session->credentials_error), result->cause);
-        session->anonymous_until = now + ANONYMOUS_FOR;
-        attempt(session, now);
-    } else if (result->outcome == HTTP_LOCAL_ERROR) {
-        skip(&session->check, checker, result->cause);
-    } else {
-        if (answered || is_denial(result))
-            check_credentials(session);
-        report(session, result);
-    }
+    schedule_check_ended(checker->pool, check, result, cause, clock_now());
     timer_after(checker->timer, 0);
-}
-
-static struct check_session *obtain_session(struct checker *checker, const struct check *check)
-{
-    list_for_each (link, &checker->sessions) {
-        const struct check *last = &session_of(link)->check;
-        if (last->port == check->port && endpoint_equal(&last->backend, &check->backend))
-            return session_of(link);
-    }
-    struct check_session *session = calloc(1, sizeof(*session));
-    if (session) {
-        session->checker = checker;
-        list_append(&checker->sessions, &session->link);
-    }
-    return session;
-}
-
-/* Those whose backend is not checked any more. */
-static void free_idle_sessions(struct checker *checker, msec_t now)
-{
-    list_for_each (link, &checker->sessions) {
-        struct check_session *session = session_of(link);
-        if (!session->transfer && now > session->deadline + 2 * session->check.how.interval)
-            session_free(session);
-    }
-}
-
-static void restart(struct check_session *session, msec_t now)
-{
-    http_cancel(session->transfer);
-    session->credentials_error[0] = '\0';
-    attempt(session, now);
-}
-
-static void send_check(struct checker *checker, const struct check *check, msec_t now)
-{
-    struct check_session *session = obtain_session(checker, check);
-    if (!session) {
-        skip(check, checker, "out of memory");
-        return;
-    }
-    session->check = *check;
-    restart(session, now);
 }
 
 static void run_schedule(void *context)
@@ -290,8 +40,8 @@ static void run_schedule(void *context)
     now = clock_now();
     struct check check;
     while (schedule_next_check(pool, &check, now))
-        send_check(checker, &check, now);
-    free_idle_sessions(checker, now);
+        prober_send(checker->prober, &check, now);
+    prober_sweep(checker->prober, now);
     timer_at(checker->timer, schedule_deadline(pool));
 
     struct error cause;
@@ -310,15 +60,15 @@ int checker_new(struct checker **made, uv_loop_t *loop, struct pool *pool,
     if (!checker)
         return error_no_memory(error);
     *checker = (struct checker){.pool = pool, .events = *events, .can_serve = true};
-    list_init(&checker->sessions);
 
+    const struct prober_options options = {loop, on_check_ended, checker};
     int result = timer_new(&checker->timer, loop, run_schedule, checker);
     if (result >= 0)
         result = async_new(&checker->async, loop, run_schedule, checker);
     if (result < 0)
         error_system(error, result, "cannot start the health checks");
     else
-        result = http_client_new(&checker->client, loop, error);
+        result = prober_new(&checker->prober, &options, error);
     if (result < 0) {
         checker_free(checker);
         return result;
@@ -332,9 +82,7 @@ void checker_free(struct checker *checker)
     if (!checker)
         return;
     schedule_detach(checker->pool);
-    list_for_each (link, &checker->sessions)
-        session_free(session_of(link));
-    http_client_free(checker->client);
+    prober_free(checker->prober);
     async_free(checker->async);
     timer_free(checker->timer);
     free(checker);
@@ -342,8 +90,7 @@ void checker_free(struct checker *checker)
 
 void checker_start(struct checker *checker, const struct ip *virtual_ips, size_t count)
 {
-    checker->virtual_ips = virtual_ips;
-    checker->virtual_ip_count = count;
+    prober_set_virtual_ips(checker->prober, virtual_ips, count);
     schedule_attach(checker->pool, checker->async);
     timer_after(checker->timer, 0);
 }
@@ -356,14 +103,5 @@ void checker_set_holder(struct checker *checker, bool holder)
 void checker_set_access(struct checker *checker, const struct credentials *credentials,
                         const struct tunnel *tunnel)
 {
-    checker->credentials = credentials;
-    checker->tunnel = tunnel;
-    list_for_each (link, &checker->sessions) {
-        struct check_session *session = session_of(link);
-        session->anonymous_until = session->reuse_until = 0;
-        warning_clear(WARNING(session, "credentials"));
-        /* One that is under way would blame the new credentials for the faults of the old. */
-        if (session->transfer && session->check.how.type == HEALTH_HTTPS)
-            restart(session, clock_now());
-    }
+    prober_set_access(checker->prober, credentials, tunnel);
 }

@@ -157,13 +157,47 @@ void kube_client_free(struct kube_client *client)
     free(client);
 }
 
-int kube_client_prepare(struct kube_client *client, const struct spec *spec, struct error *error)
+static int read_egress(struct egress *egress, const struct spec *spec, struct error *error)
 {
     bool wanted = spec->role == SPEC_AGENT && spec->agent.use_proxy;
 
-    return tunnel_parse(&client->next_egress.tunnel, &client->next_egress.host,
+    return tunnel_parse(&egress->tunnel, &egress->host,
                         wanted ? environment("HTTPS_PROXY", "https_proxy") : NULL, no_proxy(),
                         error);
+}
+
+int kube_client_prepare(struct kube_client *client, const struct spec *spec, struct error *error)
+{
+    return read_egress(&client->next_egress, spec, error);
+}
+
+static void exempt_by_name(struct tunnel *tunnel, const struct resolver *resolver,
+                           const struct host_port *host)
+{
+    struct address_list addresses = {0};
+
+    resolver_peek(resolver, host, &addresses);
+    for (size_t i = 0; i < addresses.count; i++)
+        tunnel_exempt_by_name(tunnel, no_proxy(), host->host, &addresses.items[i]);
+}
+
+int kube_client_preview_tunnel(struct tunnel *tunnel, const struct spec *spec,
+                               struct resolver *resolver, struct error *error)
+{
+    struct egress egress;
+    struct address_list proxies = {0};
+    int result = read_egress(&egress, spec, error);
+
+    if (result < 0)
+        return result;
+    result = resolver_add(resolver, &egress.host, &proxies);
+    *tunnel = egress.tunnel;
+    if (proxies.count > 0)
+        tunnel->address = proxies.items[0];
+    exempt_by_name(tunnel, resolver, &spec->agent.server);
+    for (size_t i = 0; i < spec->backend_count; i++)
+        exempt_by_name(tunnel, resolver, &spec->backends[i]);
+    return result == -ENOMEM ? error_no_memory(error) : result;
 }
 
 void kube_client_commit(struct kube_client *client, bool moved)
@@ -270,6 +304,11 @@ int kube_client_update(struct kube_client *client, bool holds_vip)
         return result;
     return pool_set_standby(client->options.pool, standby.count ? standby.items : NULL,
                             clock_now());
+}
+
+const struct credentials *kube_client_credentials(const struct kube_client *client)
+{
+    return client->access.credentials;
 }
 
 const struct tunnel *kube_client_tunnel(const struct kube_client *client)

@@ -33,6 +33,12 @@ void kube_client_commit(struct kube_client *client, bool moved);
 /* Call it after sources_decide. `holds_vip`: this node is the one to read the servers' metrics. */
 int kube_client_update(struct kube_client *client, bool holds_vip);
 
+/* The forward proxy that `spec` would use; -EINPROGRESS while `resolver` waits for its name. */
+int kube_client_preview_tunnel(struct tunnel *tunnel, const struct spec *spec,
+                               struct resolver *resolver, struct error *error);
+
+/* NULL until a kubeconfig has been read. */
+const struct credentials *kube_client_credentials(const struct kube_client *client);
 const struct tunnel *kube_client_tunnel(const struct kube_client *client);
 /* NULL without memory. */
 json_t *kube_client_describe(const struct kube_client *client);

@@ -8,6 +8,7 @@ sources += files(
   'local_server.c',
   'pool.c',
   'pool_json.c',
+  'prober.c',
   'rank.c',
   'rebalance.c',
   'resolver.c',

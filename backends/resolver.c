@@ -46,10 +46,21 @@ static void look_up(void *context)
     address_list_sort(&name->answer);
 }
 
+/* NULL takes the warning back. */
+static void set_warning(const struct dns_name *name, const char *cause)
+{
+    if (name->resolver->quiet)
+        return;
+    if (cause)
+        warning_raise(name->warning, "%s does not resolve: %s%s", name->text, cause,
+                      name->addresses.count ? "; its last addresses stay in use" : "");
+    else
+        warning_clear(name->warning);
+}
+
 static void retry(struct dns_name *name, const char *cause)
 {
-    warning_raise(name->warning, "%s does not resolve: %s%s", name->text, cause,
-                  name->addresses.count ? "; its last addresses stay in use" : "");
+    set_warning(name, cause);
     timer_after(name->timer,
                 rng_backoff(&name->resolver->rng, name->failures++, FIRST_RETRY, REFRESH_INTERVAL));
 }
@@ -65,7 +76,7 @@ static void on_looked_up(void *context)
         changed |= !address_list_same(&name->addresses, &name->answer);
         name->addresses = name->answer;
         name->failures = 0;
-        warning_clear(name->warning);
+        set_warning(name, NULL);
         timer_after(name->timer, REFRESH_INTERVAL);
     } else {
         retry(name, gai_strerror(name->code));
@@ -91,7 +102,7 @@ static void on_timer(void *context)
 
     name->awaited = false;
     if (name->job)
-        warning_raise(name->warning, "%s does not resolve: no answer yet", name->text);
+        set_warning(name, "no answer yet");
     else
         start_lookup(name);
     if (was_awaited)
@@ -102,7 +113,7 @@ static void name_free(struct dns_name *name)
 {
     list_remove(&name->link);
     timer_free(name->timer);
-    warning_clear(name->warning);
+    set_warning(name, NULL);
     if (name->job)
         job_abandon(name->job);
     else

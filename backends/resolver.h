@@ -17,6 +17,7 @@ struct resolver {
     void *context;
     struct rng rng;
     struct list names;
+    bool quiet; /* set after resolver_init: it leaves the warnings alone */
 };
 
 /* `changed` runs on the loop when resolver_add would give something new. */

@@ -24,12 +24,13 @@ static int add_hosts(struct address_list *list, struct resolver *resolver,
     return result;
 }
 
-static int add_default(struct address_list *list, struct sources *sources)
+static int add_default(struct address_list *list, const struct sources *sources,
+                       struct resolver *resolver)
 {
     const struct host_port *server = &sources->spec->agent.server;
 
     if (sources->role == BALANCER_AGENT && *server->host)
-        return resolver_add(&sources->resolver, server, list);
+        return resolver_add(resolver, server, list);
     if (sources->role != BALANCER_ALONE)
         address_list_add(list, &sources->local, 1);
     return 0;
@@ -42,7 +43,8 @@ static bool last_counts(const struct sources *sources, const struct spec *spec)
            (sources->last.source != SOURCE_K0SCTL || spec->backends_origin != BACKENDS_K0SCTL);
 }
 
-static int gather(struct address_list *list, struct sources *sources, enum backend_source source)
+static int gather(struct address_list *list, const struct sources *sources,
+                  struct resolver *resolver, enum backend_source source)
 {
     const struct spec *spec = sources->spec;
     enum backend_source listed = sources->role == BALANCER_ALONE            ? SOURCE_FLAGS
@@ -52,15 +54,15 @@ static int gather(struct address_list *list, struct sources *sources, enum backe
 
     list->count = 0;
     if (source == SOURCE_OVERRIDE)
-        result = add_hosts(list, &sources->resolver, sources->override, sources->override_count);
+        result = add_hosts(list, resolver, sources->override, sources->override_count);
     else if (source == SOURCE_DISCOVERY)
         *list = sources->discovered;
     else if (source == listed)
-        result = add_hosts(list, &sources->resolver, spec->backends, spec->backend_count);
+        result = add_hosts(list, resolver, spec->backends, spec->backend_count);
     else if (source == SOURCE_STORED && last_counts(sources, spec))
         *list = sources->last.backends;
     else if (source == SOURCE_DEFAULT)
-        result = add_default(list, sources);
+        result = add_default(list, sources, resolver);
     /* Unless its names have stopped resolving. */
     if (source == SOURCE_K0SCTL && list->count == 0 && sources->last.source == SOURCE_K0SCTL)
         *list = sources->last.backends;
@@ -119,7 +121,7 @@ int sources_decide(struct sources *sources)
 
     sources->known.count = 0;
     for (enum backend_source source = SOURCE_OVERRIDE; source <= SOURCE_DEFAULT; source++) {
-        int gathered = gather(&list, sources, source);
+        int gathered = gather(&list, sources, &sources->resolver, source);
 
         if (gathered == -ENOMEM)
             return gathered;
@@ -138,6 +140,26 @@ int sources_decide(struct sources *sources)
     if (result == 0)
         adopt(sources, &chosen);
     return result;
+}
+
+int sources_preview(const struct sources *sources, const struct spec *spec,
+                    const struct own_addresses *own, struct resolver *resolver,
+                    struct state_record *preview)
+{
+    struct sources copy = *sources;
+    struct address_list list;
+
+    copy.spec = spec;
+    sources_bind(&copy);
+    for (preview->source = SOURCE_OVERRIDE;; preview->source++) {
+        int result = gather(&list, &copy, resolver, preview->source);
+        bool listed = preview->source == SOURCE_SPEC && spec->backends_origin == BACKENDS_SPEC;
+
+        address_list_select(&preview->backends, &list, own);
+        if (result < 0 || preview->backends.count > 0 || listed ||
+            preview->source == SOURCE_DEFAULT)
+            return result;
+    }
 }
 
 const struct state_record *sources_record(const struct sources *sources)

@@ -51,6 +51,13 @@ void sources_clear(struct sources *sources);
 /* -EINPROGRESS, with the old decision, while it waits for a name; -ENOENT if there is no backend.
  */
 int sources_decide(struct sources *sources);
+/*
+ * The source and the backends that `spec` would give, with names from `resolver`. It changes
+ * nothing, and does not pass over a cplb.backends that yields no address. -EINPROGRESS as above.
+ */
+int sources_preview(const struct sources *sources, const struct spec *spec,
+                    const struct own_addresses *own, struct resolver *resolver,
+                    struct state_record *preview);
 /* What the state file should hold. */
 const struct state_record *sources_record(const struct sources *sources);
 

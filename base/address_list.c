@@ -107,6 +107,16 @@ static const char *reason_to_drop(const struct endpoint *backend, const struct a
     return usable->count == MAX_BACKENDS ? "there are too many backends" : NULL;
 }
 
+void address_list_select(struct address_list *usable, const struct address_list *candidates,
+                         const struct own_addresses *own)
+{
+    usable->count = 0;
+    for (size_t i = 0; i < candidates->count; i++) {
+        if (!reason_to_drop(&candidates->items[i], usable, own))
+            usable->items[usable->count++] = candidates->items[i];
+    }
+}
+
 int address_list_filter(struct address_list *usable, const struct endpoint *candidates,
                         size_t count, const struct own_addresses *own, struct error *error)
 {

@@ -31,6 +31,9 @@ bool address_list_same(const struct address_list *a, const struct address_list *
  */
 int address_list_filter(struct address_list *usable, const struct endpoint *candidates,
                         size_t count, const struct own_addresses *own, struct error *error);
+/* The same choice, without warnings. */
+void address_list_select(struct address_list *usable, const struct address_list *candidates,
+                         const struct own_addresses *own);
 
 /* ["192.0.2.11:6443"]; NULL without memory. */
 json_t *address_list_to_json(const struct address_list *list);

@@ -500,6 +500,30 @@ void balancer_graceful_stop(struct balancer *balancer, msec_t grace, task_fn don
         done(context);
 }
 
+const struct sources *balancer_sources(const struct balancer *balancer)
+{
+    return &balancer->sources;
+}
+
+int balancer_preview(const struct balancer *balancer, const struct spec *spec,
+                     struct resolver *resolver, struct state_record *preview)
+{
+    struct own_addresses own;
+    int result = list_own_addresses(&own, balancer->options.role, spec);
+
+    if (result >= 0)
+        result = sources_preview(&balancer->sources, spec, &own, resolver, preview);
+    free((void *)own.virtual_ips);
+    return result;
+}
+
+const struct credentials *balancer_credentials(const struct balancer *balancer)
+{
+    const struct kube_client *client = balancer->current.kube_client;
+
+    return client ? kube_client_credentials(client) : NULL;
+}
+
 bool balancer_routes_are_overridden(const struct balancer *balancer)
 {
     return balancer->sources.current.source == SOURCE_OVERRIDE;

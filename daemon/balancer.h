@@ -5,6 +5,7 @@
 #pragma once
 
 #include "backends/sources.h"
+#include "base/credentials.h"
 #include "base/fd_store.h"
 #include "base/loop.h"
 #include "spec/spec.h"
@@ -59,6 +60,13 @@ void balancer_reset_flow(struct balancer *balancer, const struct flow *flow);
 /* Lets busy connections finish within `grace`, resets the rest spread over it, and calls `done`
  * as soon as none is left, which may be before it returns. No reload may follow. */
 void balancer_graceful_stop(struct balancer *balancer, msec_t grace, task_fn done, void *context);
+
+/* For a trial: what is in force, what `spec` would give (see sources_preview), and what checks
+ * present, which may be NULL and lasts until the loop next runs. */
+const struct sources *balancer_sources(const struct balancer *balancer);
+int balancer_preview(const struct balancer *balancer, const struct spec *spec,
+                     struct resolver *resolver, struct state_record *preview);
+const struct credentials *balancer_credentials(const struct balancer *balancer);
 
 bool balancer_routes_are_overridden(const struct balancer *balancer);
 /* Adds "backends", "routes" and, where they apply, "proxy", "discovery", "rebalance", "external".

@@ -9,5 +9,6 @@ sources += files(
   'privileges.c',
   'reload.c',
   'run_dir.c',
+  'trial.c',
   'upgrade.c',
 )
