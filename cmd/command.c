@@ -57,14 +57,34 @@ int command_misuse(const struct arguments *arguments, const char *format, ...)
     return EXIT_USAGE;
 }
 
-struct spec *command_load_spec(const struct arguments *arguments, enum spec_role role)
+void command_warn(const char *format, ...)
+{
+    char message[MAX_LINE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof(message), format, arguments);
+    va_end(arguments);
+    if (log_is_json())
+        log_warning("%s", message);
+    else
+        print_lines("cplb: warning: ", message);
+}
+
+struct spec *command_examine_spec(const struct arguments *arguments, enum spec_role role,
+                                  json_t *details)
 {
     struct spec *spec = NULL;
     AUTO_FREE char *report = NULL;
-    int result = spec_load(&spec, role, arguments->configs, arguments->config_count, &report);
+    int result =
+        spec_examine(&spec, role, arguments->configs, arguments->config_count, details, &report);
     if (result < 0)
         print_lines("", report ? report : "cplb: out of memory");
     return result < 0 ? NULL : spec;
+}
+
+struct spec *command_load_spec(const struct arguments *arguments, enum spec_role role)
+{
+    return command_examine_spec(arguments, role, NULL);
 }
 
 void command_free_spec(struct spec **spec)

@@ -23,6 +23,7 @@ enum flag {
     FLAG_LOG_FORMAT = 1 << 13,
     FLAG_FORCE = 1 << 14,
     FLAG_FOR = 1 << 15,
+    FLAG_STRICT = 1 << 16,
 };
 
 /* Strings point into argv, and are NULL where the flag was not given and has no default. */
@@ -35,21 +36,24 @@ struct arguments {
     enum spec_role role; /* that service's, or SPEC_ANY */
     const char *backends[MAX_BACKENDS];
     size_t backend_count;
-    const char *run_dir, *state_dir, *vip, *to, *listen, *workers, *health, *http;
+    const char *vips[2 * MAX_VIRTUAL_IPS]; /* of both families */
+    size_t vip_count;
+    const char *run_dir, *state_dir, *to, *listen, *workers, *health, *http;
     const char *log_level, *log_format, *distribution;
-    bool json, watch, force;
+    bool json, watch, force, strict;
     char *operands[MAX_OPERANDS];
     size_t operand_count;
 };
 
 struct command {
     const char *name;
-    const char *usage;                             /* what follows the name: "-c FILE [--json]" */
-    const char *summary;                           /* one line, for the list of commands */
-    const char *details;                           /* a paragraph or NULL, for --help */
-    const char *examples;                          /* lines, each ending in a newline */
-    unsigned flags;                                /* those it accepts */
-    unsigned required;                             /* those it cannot do without */
+    const char *usage;    /* what follows the name: "-c FILE [--json]" */
+    const char *summary;  /* one line, for the list of commands */
+    const char *details;  /* a paragraph or NULL, for --help */
+    const char *examples; /* lines, each ending in a newline */
+    unsigned flags;       /* those it accepts */
+    unsigned required;    /* those it cannot do without */
+    bool ignores_service; /* without -c it runs on no files, and not on the service's */
     size_t least_operands, most_operands;          /* at most MAX_OPERANDS */
     int (*run)(const struct arguments *arguments); /* returns the exit code */
 };
@@ -58,9 +62,14 @@ struct command {
  * return the exit code. */
 int command_fail(const char *format, ...) PRINTF_LIKE(1, 2);
 int command_misuse(const struct arguments *arguments, const char *format, ...) PRINTF_LIKE(2, 3);
+/* "cplb: warning: MESSAGE", likewise. */
+void command_warn(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* Loads the -c files; prints their errors and returns NULL if they are wrong. */
 struct spec *command_load_spec(const struct arguments *arguments, enum spec_role role);
+/* The same, with the `details` of spec_examine. */
+struct spec *command_examine_spec(const struct arguments *arguments, enum spec_role role,
+                                  json_t *details);
 #define AUTO_SPEC __attribute__((cleanup(command_free_spec)))
 void command_free_spec(struct spec **spec);
 /* Names the files, if they are a service's and so not on the command line. */

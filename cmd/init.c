@@ -10,63 +10,85 @@
 /* The defaults of k0s and keepalived, and most IDs that people pick, are below the first. */
 enum { PASSWORD_LENGTH = 8, FIRST_RANDOM_VRID = 60, RKE2_JOIN_PORT = 9345 };
 
-static void advise_k0s(FILE *out, const struct ip *vip)
+struct draft {
+    const struct recipe *recipe;
+    const struct prefix *vips; /* the first is the one that nodes are told to use */
+    size_t vip_count;
+    char password[PASSWORD_LENGTH + 1];
+    unsigned vrid;
+};
+
+struct recipe {
+    void (*advise)(FILE *out, const struct draft *draft);
+    const char *node_address; /* the settings that give a node its own */
+    const char *kubeconfig, *extra_ports;
+    bool moves_proxy;
+};
+
+/* A line with all the VIPs, as a certificate has them. */
+static void write_sans(FILE *out, const char *start, const struct draft *draft, const char *end)
+{
+    fprintf(out, "%s[", start);
+    for (size_t i = 0; i < draft->vip_count; i++)
+        fprintf(out, "%s\"%s\"", i ? ", " : "", IP_TEXT(&draft->vips[i].ip));
+    fprintf(out, "]%s\n", end);
+}
+
+static void advise_k0s(FILE *out, const struct draft *draft)
 {
     fprintf(out,
             "# In k0s's own file, or under spec.k0s.config in k0sctl's, set:\n"
             "#   spec:\n"
             "#     api:\n"
-            "#       externalAddress: \"%s\"\n"
-            "#       sans: [\"%s\"]\n"
-            "# Start each controller with --disable-components=endpoint-reconciler. With k0sctl,\n"
-            "# put that in installFlags, and give each controller its privateAddress.\n",
-            IP_TEXT(vip), IP_TEXT(vip));
+            "#       externalAddress: \"%s\"\n",
+            IP_TEXT(&draft->vips[0].ip));
+    write_sans(out, "#       sans: ", draft, "");
+    fputs("# Start each controller with --disable-components=endpoint-reconciler. With k0sctl,\n"
+          "# put that in installFlags, and give each controller its privateAddress.\n",
+          out);
 }
 
-static void advise_kubeadm(FILE *out, const struct ip *vip)
+static void advise_kubeadm(FILE *out, const struct draft *draft)
 {
-    const struct endpoint api = {*vip, DEFAULT_API_PORT};
+    const struct endpoint api = {draft->vips[0].ip, DEFAULT_API_PORT};
     fprintf(out,
             "# Start cplb on the first controller, then:\n"
-            "#   kubeadm init --control-plane-endpoint '%s' --upload-certs\n"
-            "# Start it on the others once they have joined.\n",
+            "#   kubeadm init --control-plane-endpoint '%s' --upload-certs",
             ENDPOINT_TEXT(&api));
+    for (size_t i = 1; i < draft->vip_count; i++)
+        fprintf(out, "%s%s", i == 1 ? " --apiserver-cert-extra-sans " : ",",
+                IP_TEXT(&draft->vips[i].ip));
+    fputs("\n# Start it on the others once they have joined.\n", out);
 }
 
-static void advise_rancher(FILE *out, const char *name, const struct endpoint *join)
+static void advise_rancher(FILE *out, const struct draft *draft, const char *name, uint16_t port)
 {
+    const struct endpoint join = {draft->vips[0].ip, port};
+    fprintf(out, "# In /etc/rancher/%s/config.yaml, set on every server:\n", name);
+    write_sans(out, "#   tls-san: ", draft, "");
     fprintf(out,
-            "# In /etc/rancher/%s/config.yaml, set on every server:\n"
-            "#   tls-san: [\"%s\"]\n"
             "# and on every node that joins:\n"
             "#   server: \"https://%s\"\n",
-            name, IP_TEXT(&join->ip), ENDPOINT_TEXT(join));
+            ENDPOINT_TEXT(&join));
 }
 
-static void advise_k3s(FILE *out, const struct ip *vip)
+static void advise_k3s(FILE *out, const struct draft *draft)
 {
-    advise_rancher(out, "k3s", &(struct endpoint){*vip, DEFAULT_API_PORT});
+    advise_rancher(out, draft, "k3s", DEFAULT_API_PORT);
 }
 
-static void advise_rke2(FILE *out, const struct ip *vip)
+static void advise_rke2(FILE *out, const struct draft *draft)
 {
-    advise_rancher(out, "rke2", &(struct endpoint){*vip, RKE2_JOIN_PORT});
+    advise_rancher(out, draft, "rke2", RKE2_JOIN_PORT);
 }
 
-static void advise_any(FILE *out, const struct ip *vip)
+static void advise_any(FILE *out, const struct draft *draft)
 {
-    fprintf(out,
-            "# The API servers' certificates must name %s.\n"
-            "# `cplb init --for k0s|kubeadm|k3s|rke2` fits the spec to a distribution.\n",
-            IP_TEXT(vip));
+    fputs("# The API servers' certificates must name", out);
+    for (size_t i = 0; i < draft->vip_count; i++)
+        fprintf(out, "%s %s", i ? "," : "", IP_TEXT(&draft->vips[i].ip));
+    fputs(".\n# `cplb init --for k0s|kubeadm|k3s|rke2` fits the spec to a distribution.\n", out);
 }
-
-struct recipe {
-    void (*advise)(FILE *out, const struct ip *vip);
-    const char *node_address; /* the settings that give a node its own */
-    const char *kubeconfig, *extra_ports;
-    bool moves_proxy;
-};
 
 static const struct recipe recipes[DISTRIBUTION_COUNT] = {
     [K0S] = {advise_k0s, "spec.api.address and spec.storage.etcd.peerAddress",
@@ -80,24 +102,44 @@ static const struct recipe recipes[DISTRIBUTION_COUNT] = {
 };
 static const struct recipe any_distribution = {advise_any, "the node's address"};
 
-struct draft {
-    const struct recipe *recipe;
-    struct prefix vip;
-    char password[PASSWORD_LENGTH + 1];
-    unsigned vrid;
-};
+static size_t count_family(const struct draft *draft, int family)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < draft->vip_count; i++)
+        count += draft->vips[i].ip.family == family;
+    return count;
+}
 
 static void write_advice(FILE *out, const struct draft *draft)
 {
     fputs("# Copy this one file to every controller: its password and virtualRouterID are random.\n"
           "#\n",
           out);
-    draft->recipe->advise(out, &draft->vip.ip);
-    if (draft->vip.ip.family == AF_INET6)
+    draft->recipe->advise(out, draft);
+    if (count_family(draft, AF_INET) == 0)
         fprintf(out,
                 "# Without IPv4, the holder's first address is the VIP, so on each controller set\n"
                 "# %s to its own.\n",
                 draft->recipe->node_address);
+}
+
+/* An instance has one family. */
+static void write_instance(FILE *out, const struct draft *draft, int family)
+{
+    if (count_family(draft, family) == 0)
+        return;
+    fputs("          - virtualIPs: [", out);
+    for (size_t i = 0, written = 0; i < draft->vip_count; i++)
+        if (draft->vips[i].ip.family == family)
+            fprintf(out, "%s\"%s\"", written++ ? ", " : "", PREFIX_TEXT(&draft->vips[i]));
+    fprintf(out,
+            "]\n"
+            "            authPass: \"%s\"\n"
+            "            virtualRouterID: %u # no other cluster on this network may use it\n"
+            "            # interface: eth0 # default: that of the default route\n"
+            "            # unicastPeers: [] # every controller's address, where multicast is "
+            "filtered\n",
+            draft->password, draft->vrid);
 }
 
 static void write_cluster(FILE *out, const struct draft *draft)
@@ -109,8 +151,7 @@ static void write_cluster(FILE *out, const struct draft *draft)
           "spec:\n",
           out);
     if (draft->recipe == &any_distribution)
-        fprintf(out, "  api:\n    sans: [\"%s\"] # should k0s read this file\n",
-                IP_TEXT(&draft->vip.ip));
+        write_sans(out, "  api:\n    sans: ", draft, " # should k0s read this file");
     fputs("  network:\n"
           "    controlPlaneLoadBalancing:\n"
           "      enabled: false # k0s's own balancer stays off; cplb is turned on below\n"
@@ -120,15 +161,9 @@ static void write_cluster(FILE *out, const struct draft *draft)
     if (draft->recipe->moves_proxy)
         fprintf(out, "        userSpaceProxyBindPort: %d # the distribution has 6444\n",
                 SPARE_PROXY_PORT);
-    fprintf(out,
-            "        vrrpInstances:\n"
-            "          - virtualIPs: [\"%s\"]\n"
-            "            authPass: \"%s\"\n"
-            "            virtualRouterID: %u # no other cluster on this network may use it\n"
-            "            # interface: eth0 # default: that of the default route\n"
-            "            # unicastPeers: [] # every controller's address, where multicast is "
-            "filtered\n",
-            PREFIX_TEXT(&draft->vip), draft->password, draft->vrid);
+    fputs("        vrrpInstances:\n", out);
+    write_instance(out, draft, AF_INET);
+    write_instance(out, draft, AF_INET6);
 }
 
 /* k0s reads the first document and refuses keys that it does not know, hence a second. */
@@ -198,12 +233,49 @@ static int make_password(char password[PASSWORD_LENGTH + 1])
     return 0;
 }
 
+/* What makes a good VIP is the reader's to say. */
+static int try_draft(const struct draft *draft)
+{
+    AUTO_FREE char *text = write_spec(draft);
+    AUTO_SPEC struct spec *spec = NULL;
+    AUTO_FREE char *report = NULL;
+    if (!text)
+        return -ENOMEM;
+    int result = spec_parse(&spec, SPEC_CONTROLLER,
+                            &(struct spec_source){"init", text, strlen(text)}, 1, NULL, &report);
+    return result == 0 && spec->warning_count > 0 ? -EINVAL : result;
+}
+
+/* Adds the next of `draft->vips`. Returns an exit code. */
+static int add_vip(struct draft *draft, const struct arguments *arguments)
+{
+    const struct prefix *vip = &draft->vips[draft->vip_count];
+    for (size_t i = 0; i < draft->vip_count; i++)
+        if (ip_equal(&draft->vips[i].ip, &vip->ip))
+            return command_misuse(arguments, "--vip: %s is given twice", IP_TEXT(&vip->ip));
+    if (count_family(draft, vip->ip.family) == MAX_VIRTUAL_IPS)
+        return command_misuse(arguments, "--vip: there can be at most %d of one family",
+                              MAX_VIRTUAL_IPS);
+    draft->vip_count++;
+    int result = try_draft(draft);
+    if (result == -ENOMEM)
+        return command_fail("out of memory");
+    if (result < 0)
+        return command_misuse(arguments,
+                              "--vip: %s cannot be a VIP; give a free host address in the "
+                              "controllers' subnet, with that subnet's prefix length",
+                              PREFIX_TEXT(vip));
+    return EXIT_SUCCESS;
+}
+
 static int init(const struct arguments *arguments)
 {
-    struct draft draft;
+    struct prefix vips[ARRAY_SIZE(arguments->vips)];
+    struct draft draft = {.vips = vips};
     struct error error;
-    if (prefix_parse(&draft.vip, arguments->vip, &error) < 0)
-        return command_misuse(arguments, "--vip: %s", error.message);
+    for (size_t i = 0; i < arguments->vip_count; i++)
+        if (prefix_parse(&vips[i], arguments->vips[i], &error) < 0)
+            return command_misuse(arguments, "--vip: %s", error.message);
     draft.recipe = arguments->distribution ? find_named(arguments->distribution) : find_installed();
     if (!draft.recipe)
         return command_misuse(arguments,
@@ -215,33 +287,28 @@ static int init(const struct arguments *arguments)
     struct rng rng = rng_from_system();
     draft.vrid = FIRST_RANDOM_VRID + rng_below(&rng, UINT8_MAX + 1 - FIRST_RANDOM_VRID);
 
-    /* What makes a good VIP is the reader's to say. */
+    while (draft.vip_count < arguments->vip_count) {
+        int code = add_vip(&draft, arguments);
+        if (code != EXIT_SUCCESS)
+            return code;
+    }
     AUTO_FREE char *text = write_spec(&draft);
-    AUTO_SPEC struct spec *spec = NULL;
-    AUTO_FREE char *report = NULL;
-    result = text ? spec_parse(&spec, SPEC_CONTROLLER,
-                               &(struct spec_source){"init", text, strlen(text)}, 1, NULL, &report)
-                  : -ENOMEM;
-    if (result == -ENOMEM)
+    if (!text)
         return command_fail("out of memory");
-    if (result < 0 || spec->warning_count > 0)
-        return command_misuse(arguments,
-                              "--vip: %s cannot be a VIP; give a free host address in the "
-                              "controllers' subnet, with that subnet's prefix length",
-                              PREFIX_TEXT(&draft.vip));
     fputs(text, stdout);
     return EXIT_SUCCESS;
 }
 
 const struct command init_command = {
     .name = "init",
-    .usage = "--vip CIDR [--for k0s|kubeadm|k3s|rke2]",
+    .usage = "--vip CIDR [--vip CIDR]... [--for k0s|kubeadm|k3s|rke2]",
     .summary = "Print a starting spec with a random password and VRID",
     .details =
         "Run it once, and copy the result to every controller. Its comments say what to set\n"
         "in the distribution, which by default is the one that is installed here.",
     .examples = "cplb init --vip 192.0.2.100/24 > /etc/cplb/cplb.yaml\n"
-                "cplb init --vip 2001:db8::100/64 --for kubeadm\n",
+                "cplb init --vip 2001:db8::100/64 --for kubeadm\n"
+                "cplb init --vip 192.0.2.100/24 --vip 2001:db8::100/64\n",
     .flags = FLAG_VIP | FLAG_FOR,
     .required = FLAG_VIP,
     .run = init,

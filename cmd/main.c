@@ -27,7 +27,7 @@ static const struct flag_definition {
     size_t field; /* where its one value goes, if it has one */
 } definitions[] = {
     {FLAG_CONFIG, "config", "FILE", "a spec; repeat it, and later files win"},
-    {FLAG_VIP, "vip", "CIDR", "the virtual IP with its subnet's prefix length", FIELD(vip)},
+    {FLAG_VIP, "vip", "CIDR", "a virtual IP with its subnet's prefix length; repeat it"},
     {FLAG_FOR, "for", "NAME", "k0s, kubeadm, k3s or rke2 (default: what is installed)",
      FIELD(distribution)},
     {FLAG_FORCE, "force", NULL, "go ahead where the command would refuse"},
@@ -39,6 +39,7 @@ static const struct flag_definition {
     {FLAG_HTTP, "http", "ADDR", "serve /metrics, /healthz, /status and the page there",
      FIELD(http)},
     {FLAG_JSON, "json", NULL, "print JSON"},
+    {FLAG_STRICT, "strict", NULL, "fail where the command would only warn"},
     {FLAG_WATCH, "watch", NULL, "keep it up to date until interrupted"},
     {FLAG_RUN_DIR, "run-dir", "DIR", "control socket and lock (default " DEFAULT_RUN_DIR ")",
      FIELD(run_dir)},
@@ -100,10 +101,13 @@ static bool store(struct arguments *arguments, const struct flag_definition *fla
         return append(arguments->configs, &arguments->config_count, MAX_CONFIGS, value);
     if (flag->flag == FLAG_BACKEND)
         return append(arguments->backends, &arguments->backend_count, MAX_BACKENDS, value);
+    if (flag->flag == FLAG_VIP)
+        return append(arguments->vips, &arguments->vip_count, ARRAY_SIZE(arguments->vips), value);
     if (flag->field)
         memcpy((char *)arguments + flag->field, &value, sizeof(value));
     arguments->json |= flag->flag == FLAG_JSON;
     arguments->watch |= flag->flag == FLAG_WATCH;
+    arguments->strict |= flag->flag == FLAG_STRICT;
     arguments->force |= flag->flag == FLAG_FORCE;
     return true;
 }
@@ -138,11 +142,23 @@ static int add_operand(struct arguments *arguments, char *word, enum flag last)
     return EXIT_SUCCESS;
 }
 
+/* It is no error, since a service's flags may override those of its unit. */
+static void warn_of_repeat(const struct arguments *arguments, const struct flag_definition *flag,
+                           const char *value)
+{
+    const char *before;
+    memcpy((void *)&before, (const char *)arguments + flag->field, sizeof(before));
+    if (strcmp(before, value) != 0)
+        command_warn("--%s takes one value, so %s replaces %s", flag->name, value, before);
+}
+
 static int add_flag(struct arguments *arguments, const struct flag_definition *flag,
-                    const char *value)
+                    const char *value, bool repeated)
 {
     if (flag->value && (!value || !value[0]))
         return command_misuse(arguments, "--%s needs a value: %s", flag->name, flag->value);
+    if (repeated && flag->field && value)
+        warn_of_repeat(arguments, flag, value);
     if (!store(arguments, flag, value))
         return command_misuse(arguments, "--%s is given too many times", flag->name);
     return EXIT_SUCCESS;
@@ -197,7 +213,7 @@ static int parse_flags(struct arguments *arguments, int argc, char **argv)
         }
         int which = option == ':' ? optopt : option;
         const struct flag_definition *flag = &definitions[which == 'c' ? 0 : which - OPTION_FIRST];
-        code = add_flag(arguments, flag, option == ':' ? NULL : optarg);
+        code = add_flag(arguments, flag, option == ':' ? NULL : optarg, given & flag->flag);
         last = flag->flag;
         given |= last;
     }
@@ -328,7 +344,8 @@ static int dispatch(int argc, char **argv)
     int code = parse_flags(&arguments, argc - 1, argv + 1);
     if (code != EXIT_SUCCESS)
         return code;
-    bool lacks_files = command->flags & FLAG_CONFIG && arguments.config_count == 0;
+    bool lacks_files =
+        command->flags & FLAG_CONFIG && arguments.config_count == 0 && !command->ignores_service;
     return lacks_files ? run_on_service(&arguments) : command->run(&arguments);
 }
 

@@ -4,7 +4,9 @@
 #include "cmd/command.h"
 #include "cmd/distribution.h"
 #include "external/configuration.h"
+#include "spec/report.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,37 +42,68 @@ static void print_summary(const struct spec *spec)
     puts(spec->backend_count ? ", until discovery answers" : " by discovery");
 }
 
-static int check(const struct arguments *arguments)
+/* One that belongs to no line of a file. */
+static void warn(json_t *warnings, const char *text)
 {
-    AUTO_SPEC struct spec *spec = command_load_spec(arguments, arguments->role);
-    if (!spec)
-        return EXIT_FAILURE;
+    command_warn("%s", text);
+    json_array_append_new(warnings, report_describe_entry((struct tree_position){0}, NULL, text));
+}
+
+/* Returns how many there are. */
+static size_t print_warnings(const struct spec *spec, json_t *warnings)
+{
     for (size_t i = 0; i < spec->warning_count; i++)
         fprintf(stderr, "%s (warning)\n", spec->warnings[i]);
     if (!spec->enabled)
-        fprintf(stderr, "cplb: warning: this spec is disabled, so no daemon will start with it; "
-                        "set cplb.enabled to true\n");
+        warn(warnings,
+             "this spec is disabled, so no daemon will start with it; set cplb.enabled to true");
     struct port_clash clash;
-    if (distribution_find_clash(&clash, spec, 0))
-        fprintf(stderr, "cplb: warning: %s; %s\n", clash.cause.text, clash.fix.text);
+    bool clashes = distribution_find_clash(&clash, spec, 0);
+    if (clashes)
+        warn(warnings, TEXT("%s; %s", clash.cause.text, clash.fix.text));
+    return spec->warning_count + !spec->enabled + clashes;
+}
+
+/* `spec` is NULL if it is wrong. */
+static int print_json(const struct spec *spec, json_t *details)
+{
+    json_auto_t *all = spec ? spec_describe(spec) : json_object();
+    if ((spec &&
+         json_object_set_new(all, "specDigest", json_sprintf("%016" PRIx64, spec->digest)) < 0) ||
+        json_object_update(all, details) < 0)
+        return command_fail("out of memory");
+    return command_print_json(json_incref(all));
+}
+
+static int check(const struct arguments *arguments)
+{
+    json_auto_t *details = json_pack("{s[] s[]}", "errors", "warnings");
+    AUTO_SPEC struct spec *spec = command_examine_spec(arguments, arguments->role, details);
+    size_t warnings = spec ? print_warnings(spec, json_object_get(details, "warnings")) : 0;
+    int code = spec ? EXIT_SUCCESS : EXIT_FAILURE;
+    if (arguments->strict && warnings > 0)
+        code = command_fail("--strict allows no warning, and this spec has %zu", warnings);
 
     if (arguments->json)
-        return command_print_json(spec_describe(spec));
-    command_print_service(arguments);
-    print_summary(spec);
-    return EXIT_SUCCESS;
+        return print_json(spec, details) | code;
+    if (code == EXIT_SUCCESS) {
+        command_print_service(arguments);
+        print_summary(spec);
+    }
+    return code;
 }
 
 const struct command check_command = {
     .name = "check",
-    .usage = "[-c FILE] [--json]",
+    .usage = "[-c FILE] [--strict] [--json]",
     .summary = "Validate a spec",
     .details = "Needs neither root nor this host's interfaces. Errors and warnings go to standard\n"
-               "error. With --json it prints the effective settings, with secrets hidden.\n"
+               "error, and with --strict a warning fails it too. --json prints them as well, with\n"
+               "the effective settings and their digest; secrets are hidden.\n"
                "Without -c it reads the files that this host's service reads.",
-    .examples = "sudo cplb check\n"
+    .examples = "sudo cplb check --strict\n"
                 "cplb check -c k0sctl.yaml -c cplb.yaml --json\n",
-    .flags = FLAG_CONFIG | FLAG_JSON,
+    .flags = FLAG_CONFIG | FLAG_JSON | FLAG_STRICT,
     .run = check,
 };
 

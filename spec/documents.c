@@ -39,10 +39,12 @@ static bool has_variables(const struct spec_source *source, const struct tree *t
     return false;
 }
 
-static int parse(struct tree **tree, const struct spec_source *source, struct error *error)
+static int parse(struct tree **tree, struct tree_usage *usage, const struct spec_source *source,
+                 struct error *error)
 {
-    int result = tree_parse(tree, source->name, source->text, source->size, error);
-    if ((result < 0 && result != -EINVAL) || !has_variables(source, *tree))
+    const struct tree_usage before = *usage;
+    int result = tree_parse_part(tree, usage, source->name, source->text, source->size, error);
+    if (result == -ENOMEM || tree_usage_is_over(usage) || !has_variables(source, *tree))
         return result;
     tree_free(*tree);
     *tree = NULL;
@@ -53,7 +55,9 @@ static int parse(struct tree **tree, const struct spec_source *source, struct er
     if (result < 0)
         return error_set(error, result, "%s:1:1: yaml: past the limit of 4 MiB with its variables",
                          source->name);
-    result = tree_parse(tree, source->name, text, size, error);
+    *usage = before;
+    result = tree_parse_part(tree, usage, source->name, text, size, error);
+    usage->bytes = MAX(usage->bytes, before.bytes + source->size);
     explicit_bzero(text, size);
     free(text);
     return result;
@@ -92,10 +96,10 @@ struct tree *read_source(struct spec_reader *reader, const struct spec_source *s
 {
     struct tree *tree;
     struct error error;
-    int result = parse(&tree, source, &error);
+    int result = parse(&tree, &reader->usage, source, &error);
     if (result < 0) {
         reader->report.out_of_memory |= result == -ENOMEM;
-        report_add(&reader->report, REPORT_ERROR, error.message);
+        report_file(&reader->report, source->name, error.message);
         return NULL;
     }
 

@@ -35,7 +35,7 @@ static bool locate_blocks(struct spec_reader *reader, enum spec_role role, struc
 {
     start_reader(reader, count ? sources[0].name : "");
     bool all_parsed = true;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count && !tree_usage_is_over(&reader->usage); i++) {
         trees[i] = read_source(reader, &sources[i]);
         all_parsed &= trees[i] != NULL;
     }
@@ -92,12 +92,12 @@ static int finish_report(struct report *report, char **text)
     return result;
 }
 
-int spec_parse(struct spec **spec, enum spec_role role, const struct spec_source *sources,
-               size_t count, const struct auth_settings *keys, char **report)
+static int parse(struct spec **spec, enum spec_role role, const struct spec_source *sources,
+                 size_t count, const struct auth_settings *keys, json_t *details, char **report)
 {
     *spec = NULL;
     *report = NULL;
-    struct spec_reader reader = {.known_keys = keys};
+    struct spec_reader reader = {.known_keys = keys, .report.details = details};
     struct tree **trees = calloc(count + 1, sizeof *trees);
     if (!trees || spec_new(&reader.spec, role) < 0) {
         free(trees);
@@ -126,37 +126,58 @@ int spec_parse(struct spec **spec, enum spec_role role, const struct spec_source
     return result;
 }
 
-static void read_file(struct spec_source *source, const char *path, struct report *report)
+int spec_parse(struct spec **spec, enum spec_role role, const struct spec_source *sources,
+               size_t count, const struct auth_settings *keys, char **report)
 {
-    struct error error;
-    source->name = report_allocation(report, strdup(path));
-    int result = file_read(&source->text, &source->size, path, TREE_MAX_BYTES, &error);
-    if (result == -ENOMEM)
-        report->out_of_memory = true;
-    else if (result == -EFBIG)
-        report_add(report, REPORT_ERROR,
-                   TEXT("%s:1:1: yaml: larger than the limit of 4 MiB", path));
-    else if (result < 0)
-        report_add(report, REPORT_ERROR, error.message);
+    return parse(spec, role, sources, count, keys, NULL, report);
 }
 
-int spec_load(struct spec **spec, enum spec_role role, const char *const *paths, size_t count,
-              char **report)
+/* Stops at the file that takes them past the limit. */
+static void read_files(struct spec_source *sources, const char *const *paths, size_t count,
+                       struct report *report)
+{
+    size_t used = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct spec_source *source = &sources[i];
+        struct error error;
+        source->name = report_allocation(report, strdup(paths[i]));
+        int result =
+            file_read(&source->text, &source->size, paths[i], TREE_MAX_BYTES - used, &error);
+        if (result == -EFBIG) {
+            report_at(report, REPORT_ERROR, (struct tree_position){paths[i], 1, 1}, "yaml",
+                      used ? TREE_TOO_LARGE TREE_WITH_OTHERS : TREE_TOO_LARGE);
+            return;
+        }
+        if (result == -ENOMEM)
+            report->out_of_memory = true;
+        else if (result < 0)
+            report_file(report, paths[i], error.message);
+        used += source->size;
+    }
+}
+
+int spec_examine(struct spec **spec, enum spec_role role, const char *const *paths, size_t count,
+                 json_t *details, char **report)
 {
     *spec = NULL;
     *report = NULL;
     struct spec_source *sources = calloc(count + 1, sizeof *sources);
     if (!sources)
         return -ENOMEM;
-    struct report unreadable = {0};
-    for (size_t i = 0; i < count; i++)
-        read_file(&sources[i], paths[i], &unreadable);
+    struct report unreadable = {.details = details};
+    read_files(sources, paths, count, &unreadable);
 
     int result = finish_report(&unreadable, report);
     if (result == 0)
-        result = spec_parse(spec, role, sources, count, NULL, report);
+        result = parse(spec, role, sources, count, NULL, details, report);
     spec_sources_free(sources, count);
     return result;
+}
+
+int spec_load(struct spec **spec, enum spec_role role, const char *const *paths, size_t count,
+              char **report)
+{
+    return spec_examine(spec, role, paths, count, NULL, report);
 }
 
 int spec_load_k0s(struct k0s_settings *k0s, const struct spec *spec, const char *path)

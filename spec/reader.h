@@ -16,6 +16,7 @@ struct spec_reader {
     struct spec *spec;
     const struct auth_settings *known_keys; /* these are not read from their files; or NULL */
     struct report report;
+    struct tree_usage usage; /* of all files so far */
     struct field cluster;    /* a ClusterConfig's `spec` */
     struct field balancing;  /* its network.controlPlaneLoadBalancing */
     struct field keepalived; /* and that one's `keepalived` */

@@ -1,5 +1,6 @@
 #include "spec/report.h"
 
+#include "base/json.h"
 #include "base/text.h"
 
 #include <stdio.h>
@@ -10,27 +11,68 @@ enum { LINE_SIZE = 2048 };
 
 static const char warning_mark[] = " (warning)";
 
-void report_add(struct report *report, enum report_level level, const char *text)
+/* Returns whether the line is new. */
+static bool add_line(struct report *report, enum report_level level, const char *text)
 {
     struct report_lines *lines = level == REPORT_ERROR ? &report->errors : &report->warnings;
     if (lines->count == MAX_REPORT_LINES) {
         lines->left_out++;
-        return;
+        return false;
     }
     char line[LINE_SIZE];
     text_escape(line, sizeof line, text);
     for (size_t i = 0; i < lines->count; i++)
         if (strcmp(lines->items[i], line) == 0)
-            return;
+            return false;
     char *copy = report_allocation(report, strdup(line));
     if (copy)
         lines->items[lines->count++] = copy;
+    return copy;
+}
+
+json_t *report_describe_entry(struct tree_position at, const char *path, const char *message)
+{
+    const struct json_field fields[] = {
+        {"file", at.file ? text_to_json(at.file) : json_null()},
+        {"line", at.line ? json_integer(at.line) : json_null()},
+        {"column", at.line ? json_integer(at.column) : json_null()},
+        {"field", path ? text_to_json(path) : json_null()},
+        {"message", text_to_json(message)},
+    };
+    return json_from_fields(fields, ARRAY_SIZE(fields));
+}
+
+static void add_detail(struct report *report, enum report_level level, struct tree_position at,
+                       const char *path, const char *message)
+{
+    json_t *list = json_object_get(report->details, level == REPORT_ERROR ? "errors" : "warnings");
+    if (list && json_array_append_new(list, report_describe_entry(at, path, message)) < 0)
+        report->out_of_memory = true;
 }
 
 void report_at(struct report *report, enum report_level level, struct tree_position at,
                const char *path, const char *message)
 {
-    report_add(report, level, TEXT("%s:%u:%u: %s: %s", at.file, at.line, at.column, path, message));
+    if (add_line(report, level,
+                 TEXT("%s:%u:%u: %s: %s", at.file, at.line, at.column, path, message)))
+        add_detail(report, level, at, path, message);
+}
+
+void report_file(struct report *report, const char *file, const char *text)
+{
+    static const char mark[] = ": yaml: ";
+    size_t length = strlen(file);
+    if (strncmp(text, file, length) == 0 && text[length] == ':') {
+        char *rest;
+        struct tree_position at = {file, strtoul(text + length + 1, &rest, 10)};
+        at.column = *rest == ':' ? strtoul(rest + 1, &rest, 10) : 0;
+        if (strstr(rest, mark) == rest) {
+            report_at(report, REPORT_ERROR, at, "yaml", rest + strlen(mark));
+            return;
+        }
+    }
+    if (add_line(report, REPORT_ERROR, text))
+        add_detail(report, REPORT_ERROR, (struct tree_position){file}, NULL, text);
 }
 
 void *report_allocation(struct report *report, void *allocation)

@@ -76,6 +76,9 @@ struct spec {
  */
 int spec_load(struct spec **spec, enum spec_role role, const char *const *paths, size_t count,
               char **report);
+/* spec_load that also appends to the lists "errors" and "warnings" of `details`, as objects. */
+int spec_examine(struct spec **spec, enum spec_role role, const char *const *paths, size_t count,
+                 json_t *details, char **report);
 /* `keys` is NULL but in an upgrade: a key is taken from there, by its id, and the file is read only
  * of one that is not there. Key files are the only files that parsing opens. */
 int spec_parse(struct spec **spec, enum spec_role role, const struct spec_source *sources,

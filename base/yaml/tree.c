@@ -6,6 +6,8 @@
  */
 #include "base/yaml/tree.h"
 
+#include "base/text.h"
+
 #include <errno.h>
 #include <jansson.h>
 #include <stdint.h>
@@ -36,7 +38,8 @@ struct loader {
     const char *text;
     size_t size;
     json_t *anchors; /* name to address of node; as in Go, they outlast their document */
-    size_t weight;
+    struct tree_usage *usage;
+    bool follows_others; /* files before this one have used some of the limits */
     struct error *error;
 };
 
@@ -252,13 +255,14 @@ static int load_pairs(struct loader *loader, struct node *mapping, unsigned dept
 
 static int check_bounds(struct loader *loader, yaml_mark_t mark, size_t weight, unsigned depth)
 {
-    loader->weight += weight;
+    loader->usage->nodes += weight;
     if (depth > TREE_MAX_DEPTH)
         return refuse(loader, position_of(loader, mark),
                       "nested deeper than the limit of 64 levels");
-    if (loader->weight > TREE_MAX_NODES)
+    if (loader->usage->nodes > TREE_MAX_NODES)
         return refuse(loader, position_of(loader, mark),
-                      "past the limit of a million values, with each alias expanded");
+                      TEXT("past the limit of a million values, with each alias expanded%s",
+                           loader->follows_others ? TREE_WITH_OTHERS : ""));
     return 0;
 }
 
@@ -351,12 +355,15 @@ static bool has_too_many_directives(const char *text, size_t size)
     return true;
 }
 
-int tree_parse(struct tree **tree, const char *name, const char *text, size_t size,
-               struct error *error)
+int tree_parse_part(struct tree **tree, struct tree_usage *usage, const char *name,
+                    const char *text, size_t size, struct error *error)
 {
     *tree = NULL;
-    if (size > TREE_MAX_BYTES)
-        return error_set(error, -EFBIG, "%s:1:1: yaml: larger than the limit of 4 MiB", name);
+    bool follows_others = usage->bytes > 0;
+    usage->bytes += size;
+    if (usage->bytes > TREE_MAX_BYTES)
+        return error_set(error, -EFBIG, "%s:1:1: yaml: " TREE_TOO_LARGE "%s", name,
+                         follows_others ? TREE_WITH_OTHERS : "");
     if (has_too_many_directives(text, size))
         return error_set(error, -EINVAL, "%s:1:1: yaml: past the limit of %d %%TAG directives",
                          name, MAX_TAG_DIRECTIVES);
@@ -367,6 +374,8 @@ int tree_parse(struct tree **tree, const char *name, const char *text, size_t si
         .text = text,
         .size = size,
         .anchors = json_object(),
+        .usage = usage,
+        .follows_others = follows_others,
         .error = error,
     };
     int result = -ENOMEM;
@@ -383,6 +392,17 @@ int tree_parse(struct tree **tree, const char *name, const char *text, size_t si
     }
     *tree = loader.tree;
     return 0;
+}
+
+int tree_parse(struct tree **tree, const char *name, const char *text, size_t size,
+               struct error *error)
+{
+    return tree_parse_part(tree, &(struct tree_usage){0}, name, text, size, error);
+}
+
+bool tree_usage_is_over(const struct tree_usage *usage)
+{
+    return usage->bytes > TREE_MAX_BYTES || usage->nodes > TREE_MAX_NODES;
 }
 
 void tree_free(struct tree *tree)

@@ -16,6 +16,9 @@ enum {
     TREE_MAX_NODES = 1 << 20, /* an alias counts as what it stands for, long text as several */
 };
 
+#define TREE_TOO_LARGE "larger than the limit of 4 MiB"
+#define TREE_WITH_OTHERS ", together with the files before it"
+
 /* TREE_NULL is an unquoted `~`, `null` or nothing at all. */
 enum tree_kind { TREE_NULL, TREE_SCALAR, TREE_SEQUENCE, TREE_MAPPING };
 
@@ -36,12 +39,21 @@ struct tree_node {
 
 struct tree;
 
+/* What counts against TREE_MAX_BYTES and TREE_MAX_NODES. */
+struct tree_usage {
+    size_t bytes, nodes;
+};
+
 /*
  * -EINVAL or -EFBIG with "NAME:LINE:COLUMN: what is wrong", which never quotes a value, or
  * -ENOMEM. Neither `name` nor `text` need outlive the call.
  */
 int tree_parse(struct tree **tree, const char *name, const char *text, size_t size,
                struct error *error);
+/* The same for one of several files that share the limits. It adds to `usage`, even if it fails. */
+int tree_parse_part(struct tree **tree, struct tree_usage *usage, const char *name,
+                    const char *text, size_t size, struct error *error);
+bool tree_usage_is_over(const struct tree_usage *usage);
 /* Wipes the text, which may hold secrets. */
 void tree_free(struct tree *tree);
 
