@@ -21,6 +21,7 @@ sources += files(
   'neighbour.c',
   'password.c',
   'random.c',
+  'readiness.c',
   'settings.c',
   'text.c',
   'thread.c',

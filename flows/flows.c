@@ -175,6 +175,12 @@ struct flows_standing flows_standing(struct flows *flows, const struct instance_
     return sync ? sync_standing(*sync, peer) : (struct flows_standing){0};
 }
 
+const struct ip *flows_lagging_peer(struct flows *flows, const struct instance_settings *instance)
+{
+    struct sync **sync = find(&flows->syncs, instance);
+    return sync ? sync_lagging_peer(*sync) : NULL;
+}
+
 json_t *flows_describe(const struct flows *flows)
 {
     struct flow_counts counts = {.missed = flows->missed};

@@ -71,6 +71,10 @@ void flows_flush(struct flows *flows);
 struct flows_standing flows_standing(struct flows *flows, const struct instance_settings *instance,
                                      const struct ip *peer);
 
+/* A peer on the channel that has not been sent all of this node's table, or whose own has not all
+ * arrived; else NULL. */
+const struct ip *flows_lagging_peer(struct flows *flows, const struct instance_settings *instance);
+
 /* {"own", "replicated", "forwarded", "tickled", ...}, for the status's "channel"."flows". */
 json_t *flows_describe(const struct flows *flows);
 /* Changes nothing, and keeps no descriptor. */

@@ -197,7 +197,7 @@ static size_t write_changes(const struct local_table *table, struct subscriber *
         .next_hops = table->next_hops,
     };
 
-    while (subscriber->unsent != NO_INDEX && cursor.offset + FLOW_MAX_RECORD <= FLOW_MAX_MESSAGE) {
+    while (subscriber->unsent != NO_INDEX && !flow_message_is_full(cursor.offset)) {
         struct flow_record record;
         record_at(table, subscriber->unsent, &record);
         flow_write_record(message, &cursor, &record);

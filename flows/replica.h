@@ -57,6 +57,7 @@ struct replica {
     struct next_hops next_hops;
     enum replica_state state;
     uint64_t complete; /* the version up to which nothing is missing */
+    bool caught_up;    /* and the peer had no more to send, as of its last message */
     msec_t heard_at, next_request, forget_at;
     uint32_t end;   /* no slot from here on has been set */
     uint32_t count; /* of the slots that are not free */

@@ -334,6 +334,33 @@ void sync_abandon(struct sync *sync, msec_t now)
     scan(sync, now);
 }
 
+static void request_repair(struct sync *sync, struct replica *replica, msec_t now)
+{
+    const struct flows_callbacks *callbacks = &sync->shared->callbacks;
+    struct flow_header request = {
+        .type = FLOW_RESEND, .stream = replica->stream, .from = replica->complete};
+    uint8_t message[FLOW_HEADER_SIZE];
+
+    if (now < replica->next_request)
+        return;
+    replica->next_request = now + REQUEST_GAP;
+    sync->counts.repairs++;
+    flow_write_header(message, &request);
+    callbacks->send(callbacks->context, &sync->instance, &replica->peer, message, sizeof(message));
+}
+
+/* A replica from before an upgrade is behind, which an idle peer would be slow to show. */
+static void repair_restored(struct sync *sync, const struct flows_view *view, msec_t now)
+{
+    for (size_t i = 0; i < view->peer_count; i++) {
+        if (local_table_has_peer(&sync->local, &view->peers[i]))
+            continue;
+        struct replica *replica = live_replica(sync, &view->peers[i]);
+        if (replica && !replica->caught_up)
+            request_repair(sync, replica, now);
+    }
+}
+
 void sync_update(struct sync *sync, const struct flows_view *view, msec_t now)
 {
     struct ip holder = view->holds_vip ? (struct ip){0} : view->holder;
@@ -361,6 +388,7 @@ void sync_update(struct sync *sync, const struct flows_view *view, msec_t now)
     sync->takes_clients = view->takes_clients;
     sync->holder = holder;
     sync->local.next_hops = (struct next_hops){view->ipv4, view->ipv6};
+    repair_restored(sync, view, now);
     local_table_set_peers(&sync->local, view->peers, view->peer_count);
     reconcile(sync, now);
     scan(sync, now);
@@ -466,21 +494,6 @@ static struct replica *replica_for(struct sync *sync, const struct ip *peer, uin
     return add_replica(sync, peer, stream, now);
 }
 
-static void request_repair(struct sync *sync, struct replica *replica, msec_t now)
-{
-    const struct flows_callbacks *callbacks = &sync->shared->callbacks;
-    struct flow_header request = {
-        .type = FLOW_RESEND, .stream = replica->stream, .from = replica->complete};
-    uint8_t message[FLOW_HEADER_SIZE];
-
-    if (now < replica->next_request)
-        return;
-    replica->next_request = now + REQUEST_GAP;
-    sync->counts.repairs++;
-    flow_write_header(message, &request);
-    callbacks->send(callbacks->context, &sync->instance, &replica->peer, message, sizeof(message));
-}
-
 void sync_receive(struct sync *sync, const struct ip *peer, const uint8_t *message, size_t size,
                   msec_t now)
 {
@@ -510,10 +523,13 @@ void sync_receive(struct sync *sync, const struct ip *peer, const uint8_t *messa
             sync->holds_vip)
             tickle(sync, &record.flow, TICKLE_RETRIED, true, now);
 
-    if (header.from > replica->complete)
+    if (header.from > replica->complete) {
+        replica->caught_up = false;
         request_repair(sync, replica, now);
-    else
-        replica->complete = MAX(replica->complete, header.to);
+    } else if (header.to >= replica->complete) {
+        replica->complete = header.to;
+        replica->caught_up |= !flow_message_is_full(size);
+    }
     scan(sync, now);
 }
 
@@ -574,6 +590,18 @@ struct flows_standing sync_standing(const struct sync *sync, const struct ip *pe
                                  sync->forwards.slot_count};
     memcpy(own.ports, local->ports, sizeof(own.ports));
     return own;
+}
+
+const struct ip *sync_lagging_peer(const struct sync *sync)
+{
+    for (size_t i = 0; i < sync->local.subscriber_count; i++) {
+        const struct subscriber *subscriber = &sync->local.subscribers[i];
+        const struct replica *replica = live_replica(sync, &subscriber->address);
+
+        if (!replica || !replica->caught_up || subscriber->sent < sync->local.version)
+            return &subscriber->address;
+    }
+    return NULL;
 }
 
 void sync_count(const struct sync *sync, struct flow_counts *counts)

@@ -58,6 +58,7 @@ void sync_abandon(struct sync *sync, msec_t now);
 msec_t sync_run(struct sync *sync, struct tickle_burst *burst, msec_t now);
 
 struct flows_standing sync_standing(const struct sync *sync, const struct ip *peer);
+const struct ip *sync_lagging_peer(const struct sync *sync);
 /* Adds to the counts. */
 void sync_count(const struct sync *sync, struct flow_counts *counts);
 json_t *sync_save(const struct sync *sync);

@@ -46,6 +46,12 @@ enum { FLOW_HEADER_SIZE = 46, FLOW_MAX_RECORD = 40 };
 const struct ip *next_hop(const struct next_hops *next_hops, int family);
 
 void flow_write_header(uint8_t bytes[FLOW_HEADER_SIZE], const struct flow_header *header);
+/* Records are added until a message is full, so one that is not has the sender's latest change. */
+static inline bool flow_message_is_full(size_t size)
+{
+    return size + FLOW_MAX_RECORD > FLOW_MAX_MESSAGE;
+}
+
 /* Needs room for FLOW_MAX_RECORD bytes. */
 void flow_write_record(uint8_t *bytes, struct flow_cursor *cursor,
                        const struct flow_record *record);

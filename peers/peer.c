@@ -7,6 +7,7 @@ enum {
     STABLE_AFTER = 1000,
     UNPROVEN_MEMORY = 5 * IDLE_PERIOD / 2,
     ONE_WAY_AFTER = 500,
+    ANSWER_MEMORY = 7 * IDLE_PERIOD / 2,
 };
 
 void peer_init(struct peer *peer, const struct ip *address, struct rng *rng, msec_t now)
@@ -33,8 +34,10 @@ void peer_set_state(struct peer *peer, enum session_state state, msec_t now)
     peer->state = state;
     peer->state_since = peer->stable_since = now;
     peer->probes = 0;
-    if (state == SESSION_UP)
+    if (state == SESSION_UP) {
         peer->unproven_at = LONG_AGO;
+        peer->found_dead = false;
+    }
 }
 
 void peer_note_message(struct peer *peer, msec_t now)
@@ -110,6 +113,39 @@ bool peer_is_one_way(const struct peer *peer, msec_t now)
            peer->unproven_at - peer->unproven_since >= ONE_WAY_AFTER;
 }
 
+bool peer_is_two_way(const struct peer *peer, msec_t now)
+{
+    return peer_is_present(peer, now) && peer->session.confirmed &&
+           !peer_has_flag(peer, FLAG_UNHEARD);
+}
+
+bool peer_is_missing(const struct peer *peer)
+{
+    return peer->state == SESSION_DOWN &&
+           (peer_is_cplb(peer) ? peer->last_heartbeat.role != HEARTBEAT_LEAVING : peer->remembered);
+}
+
+static bool refuses_port(const struct peer *peer, msec_t now)
+{
+    return now - peer->unreachable_at <= ANSWER_MEMORY;
+}
+
+/* A firewall may refuse the port while adverts go on. After a death, those may be keepalived's. */
+bool peer_is_blocked(const struct peer *peer, msec_t now)
+{
+    if (peer->state != SESSION_DOWN)
+        return false;
+    if (now - peer->unproven_at <= UNPROVEN_MEMORY)
+        return true;
+    if (!peer_is_missing(peer))
+        return false;
+    if (!peer->found_dead && peer->off_channel_at > peer->state_since &&
+        now - peer->off_channel_at < 3 * peer->advert_interval)
+        return true;
+    return !refuses_port(peer, now) &&
+           now - MAX(peer->state_since, peer->answered_at) <= ANSWER_MEMORY;
+}
+
 static bool is_due(msec_t instant, msec_t now, msec_t *deadline)
 {
     if (now < instant)
@@ -137,6 +173,18 @@ static enum liveness probe_host(struct peer *peer, msec_t hold_time, msec_t now,
     return LIVENESS_PROBE;
 }
 
+/* Tells a blocked channel from a host that has died since. On a grid, so that groups share it. */
+static enum liveness probe_missing(struct peer *peer, msec_t now, msec_t *deadline)
+{
+    msec_t last = MAX(peer->probed_at, peer->state_since);
+
+    if (!is_due(last - last % IDLE_PERIOD + IDLE_PERIOD, now, deadline))
+        return LIVENESS_UNCHANGED;
+    peer->probed_at = now;
+    *deadline = MIN(*deadline, now - now % IDLE_PERIOD + IDLE_PERIOD);
+    return LIVENESS_PROBE;
+}
+
 enum liveness peer_check(struct peer *peer, msec_t detect_after, msec_t expiry, msec_t now,
                          msec_t *deadline)
 {
@@ -145,6 +193,8 @@ enum liveness peer_check(struct peer *peer, msec_t detect_after, msec_t expiry, 
         *deadline = MIN(*deadline, now + IDLE_PERIOD);
         return LIVENESS_PROBE;
     }
+    if (peer_is_missing(peer) && peer->on_link && detect_after != NEVER && !refuses_port(peer, now))
+        return probe_missing(peer, now, deadline);
     if (peer->state != SESSION_UP)
         return LIVENESS_UNCHANGED;
 

@@ -36,8 +36,9 @@ enum liveness {
 
 struct peer {
     struct ip address;
-    bool listed;  /* in peer_group.listed */
-    bool on_link; /* and so can be probed */
+    bool listed;     /* in peer_group.listed */
+    bool on_link;    /* and so can be probed */
+    bool remembered; /* as cplb, from before this node's upgrade */
     struct mac mac;
     enum session_state state;
     msec_t state_since;
@@ -57,6 +58,7 @@ struct peer {
     msec_t probed_at, answered_at;
     msec_t probe_sent_at; /* unanswered, and sent for this group rather than shared with another */
     unsigned probes;      /* unanswered, in a row */
+    bool found_dead;      /* its host or daemon, which ended its last session */
     bool reported_dead;   /* to host_changed */
 
     msec_t send_at;         /* our next heartbeat */
@@ -92,6 +94,12 @@ bool peer_is_present(const struct peer *peer, msec_t now);
 bool peer_is_stable(const struct peer *peer, msec_t now);
 /* It has been sending heartbeats for a while, and takes no notice of the answers. */
 bool peer_is_one_way(const struct peer *peer, msec_t now);
+/* Present, and it hears this node too: either would find the other dead in time. */
+bool peer_is_two_way(const struct peer *peer, msec_t now);
+/* It is cplb and has no session, although it has not said goodbye and its host may live. */
+bool peer_is_missing(const struct peer *peer);
+/* It is cplb and has no session, yet shows signs of life. */
+bool peer_is_blocked(const struct peer *peer, msec_t now);
 
 /*
  * What its silence means by now. A probe that it asks for counts as sent. `expiry` is the silence

@@ -28,6 +28,7 @@ enum freshness session_take(struct session *session, const struct message *messa
         session->taken = (ahead < WINDOW ? session->taken << ahead : 0) | 1;
         session->highest = message->sequence;
         session->echo = message->challenge;
+        session->confirmed = message->echo == session->challenge;
         return FRESHNESS_NEWEST;
     }
 

@@ -16,6 +16,7 @@ struct session {
     uint64_t taken;     /* bit n: `highest - n` was taken */
     uint64_t challenge; /* ours to the peer */
     uint64_t echo;      /* the peer's to us */
+    bool confirmed;     /* it echoes `challenge`, so it has heard us since we believed it */
 };
 
 enum freshness {

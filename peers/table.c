@@ -9,7 +9,8 @@
  * Timers:
  *
  *   heartbeat   to each peer: a sixth of detect_after while it is UP and for 20 s after its host
- *               died, at most 25 ms while the owner awaits an answer, else 1 s
+ *               died, at most 25 ms while the owner awaits an answer, else 1 s; at once when
+ *               the peer has a new challenge
  *   discovery   1 s. A multicast heartbeat with no challenge, which says only "write to me"
  *   hold time   the longer of this node's detect_after and what the peer asked for
  *   expiry      of a silent session, whatever the cause
@@ -242,6 +243,13 @@ void peer_table_extend_hold_time(struct peer_table *table, msec_t now)
         send_to_all(table, EXTENDED_HOLD_TIME, now);
 }
 
+/* With the longest period, that hold time may be the peer's own detect_after. */
+bool peer_table_is_extended(const struct peer *peer)
+{
+    return peer->last_heartbeat.hold_time == EXTENDED_HOLD_TIME &&
+           peer->last_heartbeat.period < MAX_PERIOD;
+}
+
 static msec_t discover(struct peer_table *table, msec_t now)
 {
     if (!ip_is_set(&table->group.discovery))
@@ -387,11 +395,15 @@ enum drop peer_table_on_message(struct peer_table *table, const struct ip *sourc
     }
 
     bool was_cplb = peer_is_cplb(peer);
+    uint64_t old_challenge = peer->session.echo;
     enum freshness freshness = session_take(&peer->session, message, &table->rng);
     if (freshness == FRESHNESS_UNPROVEN)
         return on_unproven(table, peer, message, now);
     if (freshness == FRESHNESS_REPLAY)
         return DROP_REPLAY;
+    /* After its upgrade, neither would find the other dead until its new challenge is echoed. */
+    if (freshness == FRESHNESS_NEWEST && peer->session.echo != old_challenge)
+        peer->send_at = now;
 
     if (message->type != MESSAGE_HEARTBEAT) {
         if (peer->state != SESSION_UP)
@@ -482,8 +494,9 @@ static void check(struct peer_table *table, struct peer *peer, msec_t expiry, ms
         peer->reported_dead = true;
         table->actions->host_changed(table, peer, false);
     }
+    peer->found_dead = liveness != LIVENESS_EXPIRED;
     end_session(table, peer, host_dead ? SESSION_HOST_DEAD : SESSION_DOWN, now);
-    if (liveness != LIVENESS_EXPIRED && table->owner->died)
+    if (peer->found_dead && table->owner->died)
         table->owner->died(table, peer, now);
 }
 

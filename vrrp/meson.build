@@ -6,6 +6,7 @@ sources += files(
   'handover.c',
   'io.c',
   'rank.c',
+  'readiness.c',
   'router.c',
   'saved.c',
   'signature.c',

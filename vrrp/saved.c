@@ -12,7 +12,7 @@ static json_t *save_instance(const struct vrrp_instance *instance)
     json_t *peers = json_array();
 
     for_each_peer (peer, &router->peers)
-        if (peer->state == SESSION_UP)
+        if (peer->state == SESSION_UP || (peer_is_missing(peer) && !peer->found_dead))
             json_list_add(&peers, json_string(IP_TEXT(&peer->address)));
 
     const struct json_field fields[] = {
@@ -105,8 +105,12 @@ static void restore_instance(struct vrrp_instance *instance, const json_t *saved
     json_array_foreach (json_object_get(saved, "peers"), index, peer) {
         struct ip ip;
 
-        if (ip_parse(&ip, json_text(peer)) == 0 && ip.family == router->settings.family)
-            peer_table_add(&router->peers, &ip, clock_now());
+        if (ip_parse(&ip, json_text(peer)) < 0 || ip.family != router->settings.family)
+            continue;
+
+        struct peer *added = peer_table_add(&router->peers, &ip, clock_now());
+        if (added)
+            added->remembered = true;
     }
 }
 

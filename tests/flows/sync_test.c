@@ -237,6 +237,38 @@ START_TEST(an_upgrade_keeps_forwarding_and_drops_what_was_not_taken_over)
     ck_assert_int_eq(network_counts(network, B).tickled, 0);
 }
 
+static bool lags(int node)
+{
+    return sync_lagging_peer(network->nodes[node].sync) != NULL;
+}
+
+START_TEST(a_node_lags_until_it_has_all_of_a_long_copy)
+{
+    open_flows(A, 0, 10000);
+    ck_assert(lags(A));
+    network_run(network, SECONDS(1));
+    ck_assert(!lags(A) && !lags(B));
+    network_crash(network, B);
+    network_declare_gone(network, B);
+    ck_assert(!lags(A));
+    network_boot(network, B);
+    for (int waited = 0; lags(B); waited++) {
+        ck_assert_int_lt(waited, SECONDS(1));
+        network_run(network, 1);
+    }
+    ck_assert_int_eq(network_counts(network, B).replicated, 10000);
+}
+
+START_TEST(after_an_upgrade_the_replicas_are_repaired_at_once)
+{
+    open_flows(A, 0, 3);
+    network_run(network, 100 * _i);
+    network_upgrade(network, B);
+    ck_assert(lags(B));
+    network_run(network, 10);
+    ck_assert(!lags(B));
+}
+
 START_TEST(a_removed_instance_forwards_nothing)
 {
     open_flows(A, 0, 1);
@@ -441,6 +473,8 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, the_death_of_an_old_holder_ends_forwarding_and_tickles, 0, 2);
     tcase_add_test(tests, the_loser_of_a_split_brain_has_its_clients_tickled);
     tcase_add_test(tests, an_upgrade_keeps_forwarding_and_drops_what_was_not_taken_over);
+    tcase_add_test(tests, a_node_lags_until_it_has_all_of_a_long_copy);
+    tcase_add_loop_test(tests, after_an_upgrade_the_replicas_are_repaired_at_once, 0, 5);
     tcase_add_test(tests, a_removed_instance_forwards_nothing);
     tcase_add_test(tests, flows_past_the_limit_are_counted);
     tcase_add_test(tests, a_node_that_takes_clients_without_the_vip_tickles_only_live_flows);
