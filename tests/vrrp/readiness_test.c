@@ -141,7 +141,7 @@ START_TEST(keepalived_does_not_even_in_the_place_of_cplb)
         sim_start(sim, BACKUP);
     }
     sim->nodes[HOLDER].plain = true;
-    sim->nodes[HOLDER].settings.priority = 200;
+    sim->nodes[HOLDER].settings.priority = 250;
     sim_start(sim, HOLDER);
     sim->nodes[HOLDER].router.fsm.preempt = true;
     sim_run(sim, SECONDS(8));
