@@ -133,9 +133,20 @@ static size_t name_remaining_vips(const struct spec *spec)
     return count;
 }
 
+/* Without files, the defaults. */
+static struct spec *load_for_cleanup(const struct arguments *arguments)
+{
+    struct spec *spec = NULL;
+    if (arguments->config_count == 0 && spec_new(&spec, SPEC_CONTROLLER) < 0)
+        command_fail("out of memory");
+    if (arguments->config_count > 0 && !(spec = command_load_spec(arguments, SPEC_CONTROLLER)))
+        command_fail("nothing was removed; without -c, cleanup needs no spec");
+    return spec;
+}
+
 static int run_cleanup(const struct arguments *arguments)
 {
-    AUTO_SPEC struct spec *spec = command_load_spec(arguments, SPEC_CONTROLLER);
+    AUTO_SPEC struct spec *spec = load_for_cleanup(arguments);
     if (!spec)
         return EXIT_FAILURE;
 
@@ -148,15 +159,19 @@ static int run_cleanup(const struct arguments *arguments)
         return command_fail("UDP port %u is in use, so a daemon seems to be running with another "
                             "--run-dir; stop it first",
                             spec->failover.peer_port);
-    int removed = vip_clean_up(spec, &error);
+    json_auto_t *names = json_array();
+    int result = vip_clean_up(spec, &names, &error);
     run_dir_remove_socket(arguments->run_dir);
-    if (removed < 0)
-        return command_fail("%s", error.message);
+    size_t removed = json_array_size(names);
+    for (size_t i = 0; i < removed; i++)
+        printf("removed %s\n", json_text(json_array_get(names, i)));
+    if (result < 0 || !names)
+        return command_fail("%s", result < 0 ? error.message : "out of memory");
     size_t remaining = name_remaining_vips(spec);
     if (removed == 0)
         puts(remaining ? "nothing was removed" : "nothing was left behind");
     else
-        printf("removed %d leftover%s\n", removed, text_plural(removed));
+        printf("removed %zu leftover%s\n", removed, text_plural(removed));
     return EXIT_SUCCESS;
 }
 
@@ -238,11 +253,13 @@ const struct command upgrade_command = {
 
 const struct command cleanup_command = {
     .name = "cleanup",
-    .usage = "-c FILE...",
+    .usage = "[-c FILE]",
     .summary = "Remove whatever a dead daemon left in the kernel",
-    .details = "It refuses while a daemon is running.",
-    .examples = "cplb cleanup -c /etc/k0s/k0s.yaml\n",
+    .details = "It names each thing that it removes, and refuses while a daemon is running.\n"
+               "Without -c it knows a VIP by the short lifetime that cplb gives it.",
+    .examples = "cplb cleanup\n"
+                "cplb cleanup -c /etc/k0s/k0s.yaml\n",
     .flags = FLAG_CONFIG | FLAG_RUN_DIR,
-    .required = FLAG_CONFIG,
+    .ignores_service = true,
     .run = run_cleanup,
 };

@@ -83,6 +83,7 @@ bool parse_address(struct nlmsghdr *message, void *item)
         .flags = number_or(fields[IFA_FLAGS], header->ifa_flags),
         .lifetime = times.ifa_valid,
         .created = times.cstamp,
+        .updated = times.tstamp,
         .has_broadcast = fields[IFA_BROADCAST],
     };
     return true;

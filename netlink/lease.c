@@ -58,6 +58,19 @@ bool address_is_leased(const struct link_address *address)
            (!(address->flags & IFA_F_PERMANENT) && address->lifetime <= LONGEST_LIFETIME);
 }
 
+/* What counts is the lifetime that it was given, since one from DHCP may be about to end too. */
+bool address_is_like_lease(const struct link_address *address, msec_t now)
+{
+    enum { CLOCK_SLACK = 10 }; /* seconds, for the kernel counts from another start than `now` */
+    const uint32_t ipv6_flags = IFA_F_NODAD | IFA_F_DEPRECATED;
+    int64_t age = (int32_t)((uint32_t)(now / 10) - address->updated) / 100;
+
+    if (!address_is_leased(address) || age + address->lifetime > LONGEST_LIFETIME + CLOCK_SLACK)
+        return false;
+    return address->prefix.ip.family == AF_INET ? !address->has_broadcast
+                                                : (address->flags & ipv6_flags) == ipv6_flags;
+}
+
 /* The host's address was replaced while the VIP was there, which promoted the VIP in its place. */
 static bool was_promoted(const struct link_address *vip, const struct network *network,
                          const struct instances *instances)

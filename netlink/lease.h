@@ -24,6 +24,8 @@ struct lease lease_plan(const struct network *network, int ifindex, const struct
 
 /* Whether a cplb put it there, with this spec or an earlier one. */
 bool address_is_leased(const struct link_address *address);
+/* Whether it is just as cplb makes them: the test for an address that no spec names. */
+bool address_is_like_lease(const struct link_address *address, msec_t now);
 /* Whether renewing the lease would make `address` right. If not, it must be removed first. */
 bool lease_fits(const struct lease *lease, const struct link_address *address,
                 const struct network *network, const struct instances *instances);

@@ -23,6 +23,7 @@ struct link_address {
     uint32_t flags;    /* IFA_F_* */
     uint32_t lifetime; /* seconds left; UINT32_MAX is for ever */
     uint32_t created;  /* hundredths of a second since boot */
+    uint32_t updated;  /* likewise: when its lifetime was last set */
     bool has_broadcast;
     bool was_leased; /* at an earlier reading, whatever has been done to its lifetime since */
 };

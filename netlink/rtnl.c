@@ -360,38 +360,51 @@ int netlink_remove_address(struct netlink *netlink, const struct link_address *a
     return result == -EADDRNOTAVAIL || result == -ENODEV || result == -ENXIO ? 0 : result;
 }
 
-struct label_search {
-    const struct ip *ip;
-    uint32_t label;
-    bool found;
+struct label_list {
+    struct address_label *items;
+    size_t count;
 };
 
-static int match_label(void *context, struct nlmsghdr *message)
+static int add_label(void *context, struct nlmsghdr *message)
 {
-    struct label_search *search = context;
+    struct label_list *list = context;
     struct nlattr *fields[IFAL_MAX + 1];
     const struct ifaddrlblmsg *header = nlmsg_data(message);
-    if (!search->found && nlmsg_parse(message, sizeof(*header), fields, IFAL_MAX, NULL) == 0 &&
-        header->ifal_prefixlen == SINGLE_IPV6 && header->ifal_index == 0 && fields[IFAL_LABEL] &&
-        fields[IFAL_ADDRESS] &&
-        nla_memcmp(fields[IFAL_ADDRESS], search->ip->bytes, ip_size(search->ip)) == 0) {
-        search->label = nla_get_u32(fields[IFAL_LABEL]);
-        search->found = true;
-    }
+    if (nlmsg_parse(message, sizeof(*header), fields, IFAL_MAX, NULL) < 0 ||
+        header->ifal_prefixlen != SINGLE_IPV6 || header->ifal_index != 0 || !fields[IFAL_LABEL] ||
+        !fields[IFAL_ADDRESS])
+        return 0;
+    struct address_label *grown = reallocarray(list->items, list->count + 1, sizeof(*grown));
+    if (!grown)
+        return -ENOMEM;
+    list->items = grown;
+    grown[list->count++] = (struct address_label){
+        ip_from_bytes(AF_INET6, nla_data(fields[IFAL_ADDRESS])), nla_get_u32(fields[IFAL_LABEL])};
     return 0;
+}
+
+int netlink_list_labels(struct netlink *netlink, struct address_label **labels, size_t *count)
+{
+    const struct ifaddrlblmsg header = {.ifal_family = AF_INET6};
+    struct label_list list = {0};
+    int result = request_send(netlink->requests,
+                              request_new(RTM_GETADDRLABEL, NLM_F_DUMP, &header, sizeof(header)),
+                              add_label, &list);
+    *labels = list.items;
+    *count = result < 0 ? 0 : list.count;
+    return result == -EOPNOTSUPP ? 0 : MIN(result, 0); /* that is a kernel without IPv6 */
 }
 
 int netlink_get_label(struct netlink *netlink, const struct ip *ip, uint32_t *label)
 {
-    const struct ifaddrlblmsg header = {.ifal_family = AF_INET6};
-    struct label_search search = {ip};
-    int result = request_send(netlink->requests,
-                              request_new(RTM_GETADDRLABEL, NLM_F_DUMP, &header, sizeof(header)),
-                              match_label, &search);
-    if (result < 0 && result != -EOPNOTSUPP) /* that is a kernel without IPv6 */
-        return result;
-    *label = search.label;
-    return search.found ? 0 : -ENOENT;
+    struct address_label *labels;
+    size_t count, i = 0;
+    int result = netlink_list_labels(netlink, &labels, &count);
+    while (i < count && !ip_equal(&labels[i].ip, ip))
+        i++;
+    *label = i < count ? labels[i].label : 0;
+    free(labels);
+    return result < 0 || i < count ? result : -ENOENT;
 }
 
 static int send_label(struct netlink *netlink, int type, const struct ip *ip, uint32_t label)

@@ -39,6 +39,13 @@ int netlink_await_local(struct netlink *netlink, int ifindex, const struct ip *i
 /* Removes that address and no other, and ends all pointers into the snapshot. Gone is success. */
 int netlink_remove_address(struct netlink *netlink, const struct link_address *address);
 
+struct address_label {
+    struct ip ip;
+    uint32_t label;
+};
+
+/* The labels of single IPv6 addresses. The caller frees the list, even on failure. */
+int netlink_list_labels(struct netlink *netlink, struct address_label **labels, size_t *count);
 /* The label of exactly this IPv6 address in source selection (RFC 6724), or -ENOENT. */
 int netlink_get_label(struct netlink *netlink, const struct ip *ip, uint32_t *label);
 /* NULL removes it. */

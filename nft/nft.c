@@ -336,7 +336,7 @@ static void remove_on_thread(void *context)
 {
     struct nft *nft = context;
     bool may_exist = nft->socket && nft->tables[REDIRECT].state != ABSENT;
-    int result = may_exist ? tables_delete(nft->socket) : 0;
+    int result = may_exist ? tables_delete(nft->socket, NULL) : 0;
     if (result < 0)
         log_warning("cannot remove the nftables table " TABLE_NAME ": %s", strerror(-result));
 }
@@ -494,12 +494,12 @@ json_t *nft_save(struct nft *nft, struct fd_store *fd_store)
     return json_pack("{s:o}", "socket", fd_store_keep(fd_store, mnl_socket_get_fd(nft->socket)));
 }
 
-int nft_clean_up(struct error *error)
+int nft_clean_up(json_t **removed, struct error *error)
 {
     struct mnl_socket *socket;
     int result = nft_socket_open(&socket, -1);
     if (result >= 0)
-        result = tables_delete(socket);
+        result = tables_delete(socket, removed);
     nft_socket_close(socket);
     if (nft_is_missing(result))
         return 0;

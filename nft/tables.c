@@ -1,5 +1,6 @@
 #include "nft/tables.h"
 
+#include "base/json.h"
 #include "nft/socket.h"
 
 #include <linux/netfilter.h>
@@ -76,8 +77,9 @@ int table_dry_run(uint8_t family, struct mnl_socket *socket)
     return batch_dry_run(&batch, socket);
 }
 
-int tables_delete(struct mnl_socket *socket)
+int tables_delete(struct mnl_socket *socket, json_t **deleted)
 {
+    static const char *const families[TABLE_COUNT] = {"inet", "ip", "ip6"};
     int count = 0, failure = 0;
     for (int i = 0; i < TABLE_COUNT; i++) {
         struct batch batch;
@@ -85,6 +87,8 @@ int tables_delete(struct mnl_socket *socket)
         batch_delete_table(&batch);
         int result = batch_commit(&batch, socket);
         count += result >= 0;
+        if (result >= 0 && deleted)
+            json_list_add(deleted, json_sprintf("the nftables table %s " TABLE_NAME, families[i]));
         if (result < 0 && !nft_is_missing(result))
             failure = result;
     }

@@ -4,6 +4,8 @@
 #include "nft/forwards.h"
 #include "nft/ruleset.h"
 
+#include <jansson.h>
+
 enum { REDIRECT, HANDOVER_IPV4, HANDOVER_IPV6, TABLE_COUNT };
 extern const uint8_t TABLE_FAMILIES[TABLE_COUNT]; /* NFPROTO_* */
 
@@ -24,5 +26,6 @@ void table_build(struct nft_table *table, const struct nft_plan *plan, bool owne
 
 /* Has the kernel check a table and load the modules that it needs, and changes nothing. */
 int table_dry_run(uint8_t family, struct mnl_socket *socket);
-/* Deletes them all, and returns how many there were. */
-int tables_delete(struct mnl_socket *socket);
+/* Deletes them all, and returns how many there were. `deleted` is NULL, or a list for their names.
+ */
+int tables_delete(struct mnl_socket *socket, json_t **deleted);

@@ -12,7 +12,6 @@
 enum {
     FIRST_VRID = 51,
     DEFAULT_PRIORITY = 200,
-    DEFAULT_ADDRESS_LABEL = 10000,
     /* Version 2 has a byte of seconds for the interval, version 3 twelve bits of centiseconds. */
     MAX_V2_SECONDS = 255,
     V3_UNIT = 10,

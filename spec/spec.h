@@ -35,7 +35,7 @@ struct agent_settings {
     bool use_proxy;          /* dial through HTTPS_PROXY */
 };
 
-enum { DEFAULT_API_PORT = 6443 };
+enum { DEFAULT_API_PORT = 6443, DEFAULT_ADDRESS_LABEL = 10000 };
 enum { MAX_REPORT_LINES = 100 }; /* of errors, and of warnings */
 
 struct spec {

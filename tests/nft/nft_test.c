@@ -363,7 +363,7 @@ START_TEST(an_owned_table_resists_others_and_ends_with_its_socket)
     ck_assert_int_eq(configure(second, &SETTINGS, &error), -EPERM);
     ck_assert_ptr_nonnull(strstr(error.message, "another cplb"));
     nft_free(second);
-    ck_assert_int_eq(nft_clean_up(NULL), -EPERM);
+    ck_assert_int_eq(nft_clean_up(NULL, NULL), -EPERM);
 
     nft_abandon(a.nft);
     a.nft = NULL;
@@ -415,8 +415,8 @@ START_TEST(a_shared_table_stops_redirecting_with_the_address)
     ck_assert(works(&open));
 
     sandbox_run("nft add table inet other");
-    ck_assert_int_eq(nft_clean_up(NULL), 1);
-    ck_assert_int_eq(nft_clean_up(NULL), 0);
+    ck_assert_int_eq(nft_clean_up(NULL, NULL), 1);
+    ck_assert_int_eq(nft_clean_up(NULL, NULL), 0);
     ck_assert_str_eq(sandbox_run("nft list tables"), "table inet other\n");
 }
 END_TEST
