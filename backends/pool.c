@@ -492,3 +492,30 @@ bool pool_is_failing(struct pool *pool, const struct endpoint *address)
     return backend && backend_is_member(pool, backend) &&
            !health_is_good(&backend->ports[OWN_PORT].health);
 }
+
+/* Stricter than the election's "can serve", which takes a backend to work until it fails. */
+void pool_check_readiness(struct pool *pool, struct readiness *readiness)
+{
+    const struct backend *example = NULL;
+    bool unchecked = false;
+
+    POOL_LOCK(pool);
+    list_for_each (link, &pool->backends) {
+        const struct backend *backend = backend_of(link);
+        const struct health *health = &backend->ports[OWN_PORT].health;
+        if (!backend_is_member(pool, backend))
+            continue;
+        if (health->state == HEALTH_UP ||
+            (pool->settings.health.type == HEALTH_NONE && health_is_good(health)))
+            return;
+        unchecked |= health->state == HEALTH_UNCHECKED;
+        example = example ? example : backend;
+    }
+    if (unchecked)
+        readiness_pend(readiness, "no backend has passed a check yet");
+    else if (example)
+        readiness_fail(readiness, "no backend is up (%s: %s)", ENDPOINT_TEXT(&example->address),
+                       example->ports[OWN_PORT].cause);
+    else
+        readiness_fail(readiness, "no backend is known");
+}

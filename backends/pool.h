@@ -12,6 +12,7 @@
 #pragma once
 
 #include "base/address_list.h"
+#include "base/readiness.h"
 #include "base/settings.h"
 
 #include <jansson.h>
@@ -113,6 +114,9 @@ struct reset_candidate {
 /* Cheap enough to ask of every connection. */
 bool pool_reset_covers(struct pool *pool, const struct reset_request *request,
                        const struct reset_candidate *candidate, msec_t now);
+
+/* Ready if some backend is up, or with health checks off, is not known to be down. */
+void pool_check_readiness(struct pool *pool, struct readiness *readiness);
 
 /* Adds "backends" and, unless it is watch-only, "formerBackends", "rebalance" and any "standby". */
 int pool_describe(struct pool *pool, json_t *status, msec_t now);

@@ -1,7 +1,9 @@
 #include "base/clock.h"
+#include "base/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
 
 static msec_t read_clock(clockid_t clock)
@@ -69,4 +71,32 @@ struct time_text timestamp_format(msec_t wall)
         snprintf(out.text + used, sizeof(out.text) - used, ".%03dZ", (int)(wall % 1000));
     }
     return out;
+}
+
+bool duration_parse(double *total, const char *text)
+{
+    static const struct {
+        const char *name;
+        msec_t length;
+    } units[] = {{"ms", 1},
+                 {"s", SECONDS(1)},
+                 {"m", MINUTES(1)},
+                 {"h", MINUTES(60)},
+                 {"d", MINUTES(24 * 60)}};
+
+    *total = 0;
+    if (strcmp(text, "0") == 0)
+        return true;
+    while (*text) {
+        double number;
+        if (!text_take_decimal(&text, &number))
+            return false;
+        size_t unit = 0;
+        while (strncmp(text, units[unit].name, strlen(units[unit].name)) != 0)
+            if (++unit == ARRAY_SIZE(units))
+                return false;
+        text += strlen(units[unit].name);
+        *total += number * (double)units[unit].length;
+    }
+    return true;
 }

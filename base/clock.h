@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -24,6 +25,8 @@ struct time_text {
 
 /* "300ms", "1.5s", "4m10s", "3h5m", "2d4h" */
 struct time_text duration_format(msec_t duration);
+/* The reverse, in milliseconds; "0" needs no unit. The caller bounds it. */
+bool duration_parse(double *total, const char *text);
 /* RFC 3339 in UTC, with milliseconds. */
 struct time_text timestamp_format(msec_t wall);
 

@@ -135,6 +135,15 @@ const char *text_nearest(const char *word, const char *const *candidates, size_t
     return nearest;
 }
 
+bool text_take_decimal(const char **text, double *value)
+{
+    size_t length = strspn(*text, "0123456789.");
+    char *end;
+    *value = strtod(*text, &end);
+    *text += length;
+    return length > 0 && end == *text;
+}
+
 const char *text_plural(size_t count)
 {
     return count == 1 ? "" : "s";

@@ -22,6 +22,8 @@ void text_escape(char *target, size_t size, const char *source);
 json_t *text_to_json(const char *source);
 /* A whole decimal number within bounds, and nothing else. */
 int text_to_number(long *number, const char *text, long least, long most);
+/* Reads digits with at most one point from the start of `*text`, and moves past them. */
+bool text_take_decimal(const char **text, double *value);
 /* The candidate that `word` is most likely a slip for, or NULL if none is close. */
 const char *text_nearest(const char *word, const char *const *candidates, size_t count);
 /* "s", unless the count is one. */

@@ -524,6 +524,17 @@ const struct credentials *balancer_credentials(const struct balancer *balancer)
     return client ? kube_client_credentials(client) : NULL;
 }
 
+void balancer_check_readiness(struct balancer *balancer, struct readiness *readiness)
+{
+    if (is_idle(balancer))
+        return;
+    pool_check_readiness(balancer->pool, readiness);
+    if (balancer->current.external)
+        external_check_readiness(balancer->current.external, readiness);
+    else if (!balancer->accepting)
+        readiness_pend(readiness, "the proxy waits for the backends' names to resolve");
+}
+
 bool balancer_routes_are_overridden(const struct balancer *balancer)
 {
     return balancer->sources.current.source == SOURCE_OVERRIDE;

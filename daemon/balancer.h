@@ -8,6 +8,7 @@
 #include "base/credentials.h"
 #include "base/fd_store.h"
 #include "base/loop.h"
+#include "base/readiness.h"
 #include "spec/spec.h"
 
 struct balancer;
@@ -68,6 +69,8 @@ int balancer_preview(const struct balancer *balancer, const struct spec *spec,
                      struct resolver *resolver, struct state_record *preview);
 const struct credentials *balancer_credentials(const struct balancer *balancer);
 
+/* With disableLoadBalancer it lacks nothing. */
+void balancer_check_readiness(struct balancer *balancer, struct readiness *readiness);
 bool balancer_routes_are_overridden(const struct balancer *balancer);
 /* Adds "backends", "routes" and, where they apply, "proxy", "discovery", "rebalance", "external".
  */

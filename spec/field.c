@@ -247,51 +247,14 @@ uint16_t field_port(const struct field *field, uint16_t fallback)
 }
 
 /* Digits with at most one point; none of strtod's signs, exponents or infinities. */
-static bool take_decimal(const char **text, double *value)
-{
-    size_t length = strspn(*text, "0123456789.");
-    char *end;
-    *value = strtod(*text, &end);
-    *text += length;
-    return length > 0 && end == *text;
-}
-
 void field_fraction(const struct field *field, double *value, double least, double most)
 {
     const char *text = field_text(field);
     double number;
-    if (text && take_decimal(&text, &number) && !*text && number >= least && number <= most)
+    if (text && text_take_decimal(&text, &number) && !*text && number >= least && number <= most)
         *value = number;
     else if (text)
         field_reject(field, "a number from %g to %g", least, most);
-}
-
-static bool parse_duration(double *total, const char *text)
-{
-    static const struct {
-        const char *name;
-        msec_t length;
-    } units[] = {{"ms", 1},
-                 {"s", SECONDS(1)},
-                 {"m", MINUTES(1)},
-                 {"h", MINUTES(60)},
-                 {"d", MINUTES(24 * 60)}};
-
-    *total = 0;
-    if (strcmp(text, "0") == 0)
-        return true;
-    while (*text) {
-        double number;
-        if (!take_decimal(&text, &number))
-            return false;
-        size_t unit = 0;
-        while (strncmp(text, units[unit].name, strlen(units[unit].name)) != 0)
-            if (++unit == ARRAY_SIZE(units))
-                return false;
-        text += strlen(units[unit].name);
-        *total += number * (double)units[unit].length;
-    }
-    return true;
 }
 
 bool field_duration(const struct field *field, msec_t *value, msec_t least, msec_t most)
@@ -300,7 +263,7 @@ bool field_duration(const struct field *field, msec_t *value, msec_t least, msec
     if (!text)
         return false;
     double total;
-    if (!parse_duration(&total, text)) {
+    if (!duration_parse(&total, text)) {
         field_reject(field, "a duration; write a number and its unit, such as 300ms, 2s or 10m");
         return false;
     }
