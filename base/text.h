@@ -3,6 +3,7 @@
 #include "base/util.h"
 
 #include <jansson.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
