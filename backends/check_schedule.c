@@ -134,6 +134,24 @@ static msec_t next_check_at(const struct pool *pool, const struct backend *backe
     return matters ? port->check_at : NEVER;
 }
 
+/* Without another backend that is passing by now, health_confirms_loss will not hold. */
+static bool silence_would_reset(const struct pool *pool, const struct backend *backend,
+                                int frontend)
+{
+    const struct backend_port *port = &backend->ports[frontend];
+    if (port->connections == 0 || port->health.host_dead ||
+        port->health.silences + 1 < pool->settings.health.fall)
+        return false;
+
+    list_for_each (link, &pool->backends) {
+        const struct backend *other = backend_of(link);
+        if (other != backend && backend_is_member(pool, other) &&
+            other->ports[frontend].health.passes > 0)
+            return true;
+    }
+    return false;
+}
+
 static void begin_check(struct pool *pool, struct backend *backend, int frontend,
                         struct check *check, msec_t now)
 {
@@ -148,6 +166,7 @@ static void begin_check(struct pool *pool, struct backend *backend, int frontend
         .port = pool->frontends[frontend].port,
         .address = backend_port_address(pool, backend, frontend),
         .how = pool->settings.health,
+        .repeat = silence_would_reset(pool, backend, frontend),
     };
     if (frontend != OWN_PORT || check->how.type == HEALTH_NONE)
         check->how.type = HEALTH_TCP;
@@ -200,8 +219,10 @@ void schedule_check_ended(struct pool *pool, const struct check *check, enum che
     if (!backend || frontend < 0 || backend->ports[frontend].check_serial != check->serial)
         return;
     backend->ports[frontend].check_serial = 0;
-    if (result != CHECK_SKIPPED)
-        note_check(pool, backend, frontend, result, cause, now);
+    if (result == CHECK_SKIPPED)
+        return;
+    note_check(pool, backend, frontend, result, cause, now);
+    backend->ports[frontend].health.repeat_answered = check->repeat_answered;
 }
 
 /* The rebalancer steps at least once a second, which is often enough for all that is not here. */

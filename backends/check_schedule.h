@@ -17,6 +17,8 @@ struct check {
     uint16_t port;
     struct endpoint address;
     struct health_settings how; /* never HEALTH_NONE */
+    bool repeat;                /* its silence would reset connections: see repeats.h */
+    bool repeat_answered;       /* for whoever sends it to fill in */
 };
 
 /* `async` is sent from any thread when the schedule may have changed. */

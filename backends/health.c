@@ -133,7 +133,7 @@ bool health_is_half_open(const struct health *health, const struct health_settin
 bool health_is_lost(const struct health *health, const struct health_settings *settings)
 {
     /* Dials alone are not enough: a server that has closed its listener may still be answering. */
-    return health->host_dead || health->silences >= settings->fall;
+    return health->host_dead || (health->silences >= settings->fall && !health->repeat_answered);
 }
 
 bool health_confirms_loss(const struct health *reference, const struct health *lost)

@@ -19,6 +19,7 @@ enum check_result {
 struct health {
     enum health_state state;
     bool host_dead, readiness_unknown;
+    bool repeat_answered; /* of the last check, which shows that it lives whatever that found */
     bool mute; /* from `fall` unanswered checks in a row until more than `rise` are answered */
     unsigned answers; /* in a row, ready or not */
 
@@ -31,6 +32,9 @@ struct health {
     unsigned dial_failures;
     msec_t dial_failed_at;
 };
+
+/* At most so many go with a check whose silence would reset connections. */
+enum { CHECK_REPEATS = 20 };
 
 /* How long failed dials outweigh checks that pass, if no further dial settles it. */
 #define DIAL_MEMORY SECONDS(10)

@@ -11,6 +11,7 @@ sources += files(
   'prober.c',
   'rank.c',
   'rebalance.c',
+  'repeats.c',
   'resolver.c',
   'sources.c',
   'state_file.c',

@@ -8,6 +8,7 @@
  */
 #include "backends/prober.h"
 
+#include "backends/repeats.h"
 #include "base/events.h"
 #include "base/http/client.h"
 #include "base/list.h"
@@ -37,6 +38,7 @@ struct check_session {
     struct prober *prober;
     struct check check;
     struct http_transfer *transfer; /* NULL between checks */
+    struct repeats *repeats;        /* NULL unless the check in flight asks for them */
     enum step step;
     bool with_credentials;
     msec_t deadline, anonymous_until, reuse_until;
@@ -64,9 +66,17 @@ static msec_t warning_lifetime(const struct check *check)
     return ANONYMOUS_FOR + 2 * (check->how.interval + check->how.timeout);
 }
 
+static void end_repeats(struct check_session *session)
+{
+    session->check.repeat_answered = repeats_answered(session->repeats);
+    repeats_free(session->repeats);
+    session->repeats = NULL;
+}
+
 static void session_free(struct check_session *session)
 {
     http_cancel(session->transfer);
+    end_repeats(session);
     list_remove(&session->link);
     free(session);
 }
@@ -131,7 +141,8 @@ static void report(const struct check_session *session, const struct http_result
     else if (result->outcome == HTTP_ANSWERED)
         snprintf(cause, sizeof(cause), "%s answered %d", how->path, result->status);
     else
-        snprintf(cause, sizeof(cause), "a check failed: %s", result->cause);
+        snprintf(cause, sizeof(cause), "a check failed: %s%s", result->cause,
+                 session->check.repeat_answered ? ", though a repeat was answered" : "");
     end(session->prober, &session->check, outcome, cause);
 }
 
@@ -145,14 +156,12 @@ static void skip(const struct check *check, struct prober *prober, const char *c
 
 static void on_done(void *context, const struct http_result *result);
 
-static void begin(struct check_session *session, enum step step, msec_t now)
+static struct http_request request_for(struct check_session *session, enum step step, msec_t now)
 {
-    struct prober *prober = session->prober;
+    const struct prober *prober = session->prober;
     const struct health_settings *how = &session->check.how;
-    struct error error;
 
-    session->step = step;
-    struct http_request request = {
+    return (struct http_request){
         .address = session->check.address,
         .path = step == STEP_CONNECT ? "/" : how->path,
         .tls = step != STEP_CONNECT && how->type == HEALTH_HTTPS,
@@ -164,8 +173,18 @@ static void begin(struct check_session *session, enum step step, msec_t now)
         .context = session,
         .on_done = on_done,
     };
+}
+
+static void begin(struct check_session *session, enum step step, msec_t now)
+{
+    struct prober *prober = session->prober;
+    const struct http_request request = request_for(session, step, now);
+    struct error error;
+
+    session->step = step;
     if (http_get(&session->transfer, prober->client, &request, &error) < 0) {
         session->transfer = NULL;
+        end_repeats(session);
         skip(&session->check, prober, error.message);
     }
 }
@@ -176,10 +195,18 @@ static void attempt(struct check_session *session, msec_t now)
     bool tls = how->type == HEALTH_HTTPS;
     bool with_credentials = tls && session->prober->credentials && now >= session->anonymous_until;
     bool reuse = with_credentials && session->with_credentials && now < session->reuse_until;
+    enum step whole = how->type == HEALTH_TCP ? STEP_CONNECT : STEP_REQUEST;
 
     session->with_credentials = with_credentials;
     session->deadline = now + how->timeout;
-    begin(session, reuse || how->type == HEALTH_TCP ? STEP_CONNECT : STEP_REQUEST, now);
+    end_repeats(session);
+    if (session->check.repeat) {
+        const struct http_request request = request_for(session, whole, now);
+
+        session->repeats =
+            repeats_new(session->prober->options.loop, session->prober->client, &request);
+    }
+    begin(session, reuse ? STEP_CONNECT : whole, now);
 }
 
 /* A server that rejects a token may still show its readiness to anyone, so that counts too. */
@@ -212,6 +239,7 @@ static void on_done(void *context, const struct http_result *result)
         begin(session, STEP_REUSE, now);
         return;
     }
+    end_repeats(session);
     if (!answered || session->step == STEP_REQUEST)
         session->reuse_until = answered ? now + REUSE_FOR : 0;
     if (!prober->options.quiet && result->certificate && session->step == STEP_REQUEST)

@@ -7,6 +7,8 @@ enum {
     STABLE_AFTER = 1000,
     UNPROVEN_MEMORY = 5 * IDLE_PERIOD / 2,
     ONE_WAY_AFTER = 500,
+    BEATS_PER_LOSS = 2,
+    MOST_BEATS = 24, /* which 30% of loss never drops in a row, and 50% hardly */
     ANSWER_MEMORY = 7 * IDLE_PERIOD / 2,
 };
 
@@ -40,8 +42,44 @@ void peer_set_state(struct peer *peer, enum session_state state, msec_t now)
     }
 }
 
+static uint64_t shift_left(uint64_t bits, msec_t count)
+{
+    return count < 64 ? bits << count : 0;
+}
+
+/*
+ * A stall of either node leaves a gap too, but none in the sequence numbers, of which the sender
+ * uses one per beat for each of its peers.
+ */
+static void note_losses(struct peer *peer, msec_t now)
+{
+    msec_t period = peer->last_heartbeat.period;
+    uint64_t numbers = peer->session.highest - peer->heard_sequence;
+
+    peer->heard_sequence = peer->session.highest;
+    if (period <= 0)
+        return;
+    uint64_t sent = numbers / MAX(peer->last_heartbeat.stable_peers, 1);
+    uint64_t due = (now - peer->heard_at + period / 2) / period;
+    uint64_t beats = MIN(MIN(sent, due), BEATS_PER_DETECTION);
+
+    peer->losses = shift_left(peer->losses, now / period - peer->heard_at / period);
+    if (peer->state == SESSION_UP && beats > 1)
+        peer->losses |= (UINT64_C(1) << beats) - 2;
+}
+
+/* One loss may be chance. Each further one makes a silence less telling. */
+static msec_t hold_time_under_loss(const struct peer *peer)
+{
+    int losses = __builtin_popcountll(peer->losses);
+    int beats = BEATS_PER_DETECTION + BEATS_PER_LOSS * (losses - 1);
+
+    return losses > 1 ? MIN(beats, MOST_BEATS) * peer->last_heartbeat.period : 0;
+}
+
 void peer_note_message(struct peer *peer, msec_t now)
 {
+    note_losses(peer, now);
     if (!peer_is_present(peer, now))
         peer->stable_since = now;
     peer->heard_at = now;
@@ -199,8 +237,10 @@ enum liveness peer_check(struct peer *peer, msec_t detect_after, msec_t expiry, 
         return LIVENESS_UNCHANGED;
 
     msec_t hold_time = MAX(detect_after, peer->last_heartbeat.hold_time);
-    if (is_due(peer->heard_at + (hold_time == NEVER ? expiry : MAX(expiry, 2 * hold_time)), now,
-               deadline))
+    msec_t host_hold_time = MAX(hold_time, hold_time_under_loss(peer));
+    if (hold_time != NEVER)
+        expiry = MAX(expiry, 2 * host_hold_time);
+    if (is_due(peer->heard_at + expiry, now, deadline))
         return LIVENESS_EXPIRED;
     if (hold_time == NEVER)
         return LIVENESS_UNCHANGED;
@@ -210,5 +250,5 @@ enum liveness peer_check(struct peer *peer, msec_t detect_after, msec_t expiry, 
     if (peer->unreachable_at > daemon_seen_at && !peer->off_channel_only &&
         is_due(daemon_seen_at + hold_time, now, deadline))
         return LIVENESS_DAEMON_DEAD;
-    return peer->on_link ? probe_host(peer, hold_time, now, deadline) : LIVENESS_UNCHANGED;
+    return peer->on_link ? probe_host(peer, host_hold_time, now, deadline) : LIVENESS_UNCHANGED;
 }

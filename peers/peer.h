@@ -5,6 +5,8 @@
  * through the hold time the host is probed with ARP or neighbour discovery, which its kernel
  * answers. Three probes unanswered: the host is dead. "Port unreachable", and no other packet from
  * the daemon either: the daemon is. Any other silence only lets the session expire.
+ *
+ * While heartbeats are being lost, a host is given up to four times as long.
  */
 #pragma once
 
@@ -54,6 +56,9 @@ struct peer {
     msec_t off_channel_at;              /* a packet of the owner's own protocol */
     bool off_channel_only;              /* that came while the channel was silent */
     msec_t unreachable_at;              /* ICMP "port unreachable" */
+
+    uint64_t heard_sequence; /* the session's highest at `heard_at` */
+    uint64_t losses;         /* bit n: the heartbeat n periods before `heard_at` was lost */
 
     msec_t probed_at, answered_at;
     msec_t probe_sent_at; /* unanswered, and sent for this group rather than shared with another */

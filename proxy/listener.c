@@ -48,6 +48,7 @@ int listener_adopt(struct listener **listener, int fd, const struct endpoint *ad
     }
     **listener =
         (struct listener){.fd = fd, .address = *address, .lock = PTHREAD_MUTEX_INITIALIZER};
+    socket_keep_alive(fd); /* an older version may have asked for fewer probes */
     return 0;
 }
 

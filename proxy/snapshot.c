@@ -175,7 +175,8 @@ static bool restore_connection(struct connection *connection, struct relay_share
     whole &= restore_stream(down, &shared->budget, json_object_get(saved, "downstream"));
     whole &= endpoint_at(&connection->flow.client, saved, "client");
     connection->server.nagle = true;
-    /* An older version may have put this off. */
+    /* An older version may have put this off, or asked for fewer probes. */
+    socket_keep_alive(connection->client.fd);
     if (connection->server.fd >= 0)
         socket_keep_alive(connection->server.fd);
     connection->extra_port = json_number_at(saved, "extraPort");

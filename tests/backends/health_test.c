@@ -268,11 +268,47 @@ START_TEST(a_removed_backend_is_watched_while_it_has_connections)
 }
 END_TEST
 
+START_TEST(a_lossy_path_resets_nobody_and_hides_no_death)
+{
+    struct balance_settings settings = world_defaults();
+    settings.health.fall = 1 + _i % 3;
+    start_with_clients(settings);
+    world.rng.state = _i;
+    world.losses[B] = world.losses[C] = 0.5;
+    bool left_rotation = false;
+    for (int second = 0; second < 300; second++) {
+        world_run(&world, SECONDS(1));
+        left_rotation |= strcmp(world_field(&world, B, "state"), "down") == 0;
+    }
+    ck_assert(left_rotation);
+    ck_assert_uint_eq(world.resets[RESET_DOWN], 0);
+
+    world.servers[B] = _i % 2 ? HUNG : VANISHED;
+    world_run(&world, (settings.health.fall + 1) * settings.health.timeout);
+    ck_assert_uint_eq(world.resets[RESET_DOWN], 3);
+}
+END_TEST
+
+/* Repeats are a load, and servers that hang may have too much already. */
+START_TEST(checks_are_repeated_only_while_connections_are_at_stake)
+{
+    start_with_clients(world_defaults());
+    world.servers[B] = HUNG;
+    world_run(&world, MINUTES(1));
+    ck_assert_uint_eq(world.checks_repeated[B], 1);
+    set_all(HUNG);
+    world_run(&world, MINUTES(1));
+    ck_assert_uint_le(world.checks_repeated[A] + world.checks_repeated[C], 1);
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, NULL, tear_down);
     tcase_add_test(tests, an_unready_backend_keeps_its_connections_and_gets_no_more);
     tcase_add_loop_test(tests, a_down_backend_loses_its_connections, 0, ARRAY_SIZE(deaths));
+    tcase_add_loop_test(tests, a_lossy_path_resets_nobody_and_hides_no_death, 0, 18);
+    tcase_add_test(tests, checks_are_repeated_only_while_connections_are_at_stake);
     tcase_add_test(tests, a_hung_backend_is_avoided_before_it_is_down);
     tcase_add_loop_test(tests, nothing_is_reset_when_all_fail_together, 0, ARRAY_SIZE(outages));
     tcase_add_loop_test(tests, the_first_to_recover_does_not_reset_those_just_behind_it, 0, 20);

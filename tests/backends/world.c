@@ -177,6 +177,12 @@ static size_t carry_out(struct world *world, const struct reset_request *request
     return closed;
 }
 
+static bool is_swallowed(struct world *world, int server)
+{
+    return world->losses[server] > 0 &&
+           (double)rng_below(&world->rng, 1000) < 1000 * world->losses[server];
+}
+
 static void send_check(struct world *world, const struct check *check)
 {
     static const enum check_result results[] = {
@@ -186,11 +192,18 @@ static void send_check(struct world *world, const struct check *check)
         [VANISHED] = CHECK_UNREACHABLE,
     };
     enum behaviour behaviour = behaviour_at(world, &check->address);
-    bool times_out = behaviour == HUNG || behaviour == VANISHED;
+    int server = server_at(&check->address);
+    struct world_check *sent = &world->checks[server][check->port != 0];
+    bool swallowed = is_swallowed(world, server);
+    bool times_out = swallowed || behaviour == HUNG || behaviour == VANISHED;
 
-    world->checks_sent[server_at(&check->address)]++;
-    world->checks[server_at(&check->address)][check->port != 0] = (struct world_check){
-        *check, results[behaviour], world->now + (times_out ? check->how.timeout : CHECK_TIME)};
+    world->checks_sent[server]++;
+    world->checks_repeated[server] += check->repeat && times_out;
+    *sent = (struct world_check){*check, swallowed ? CHECK_UNREACHABLE : results[behaviour],
+                                 world->now + (times_out ? check->how.timeout : CHECK_TIME)};
+    for (int i = 0; i < CHECK_REPEATS && check->repeat && swallowed; i++)
+        sent->check.repeat_answered |=
+            results[behaviour] <= CHECK_UNREADY && !is_swallowed(world, server);
 }
 
 /* Does all that is due, and returns when there is more. */

@@ -35,7 +35,8 @@ struct world {
     msec_t now;
 
     enum behaviour servers[SERVERS], extra_ports[SERVERS];
-    unsigned checks_sent[SERVERS];
+    double losses[SERVERS]; /* the share of checks and repeats that the network swallows */
+    unsigned checks_sent[SERVERS], checks_repeated[SERVERS];
     struct world_check {
         struct check check;
         enum check_result result;

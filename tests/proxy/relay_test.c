@@ -323,6 +323,7 @@ START_TEST(both_sides_have_keepalive_and_no_delay_also_in_a_burst)
     ck_assert_int_eq(count_sockets_with(SOL_TCP, TCP_NODELAY, 1), 2 * count);
     ck_assert_int_eq(count_sockets_with(SOL_SOCKET, SO_KEEPALIVE, 1), 2 * count);
     ck_assert_int_eq(count_sockets_with(SOL_TCP, TCP_KEEPIDLE, 30), 2 * count);
+    ck_assert_int_eq(count_sockets_with(SOL_TCP, TCP_KEEPCNT, 30), 2 * count);
     rig_stop(&rig);
 }
 
