@@ -88,6 +88,7 @@ foreach folder : [
   'netlink',
   'nft',
   'nft/filter',
+  'paths',
   'peers',
   'proxy',
   'spec',

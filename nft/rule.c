@@ -4,6 +4,8 @@
  */
 #include "nft/rule.h"
 
+#include "base/path_check.h"
+
 #include <libnftnl/udata.h>
 #include <linux/ip.h>
 #include <linux/netfilter.h>
@@ -216,6 +218,18 @@ void match_bare_ack(struct batch *batch, uint32_t number)
     load_header(batch, NFT_PAYLOAD_TRANSPORT_HEADER, offsetof(struct tcphdr, seq), sizeof(number),
                 NFT_REG_1);
     compare_word(batch, NFT_CMP_EQ, htonl(number));
+}
+
+void match_check_packet(struct batch *batch, enum check_packet packet)
+{
+    const uint16_t end = htons(PATH_CHECK_FIRST_PORT + PATH_CHECK_PORTS);
+    bool answer = packet == CHECK_ANSWER;
+    load_port(batch, answer ? DESTINATION : SOURCE, NFT_REG_1);
+    compare(batch, NFT_CMP_LT, &end, sizeof(end));
+    load_header(batch, NFT_PAYLOAD_TRANSPORT_HEADER,
+                answer ? offsetof(struct tcphdr, ack_seq) : offsetof(struct tcphdr, seq),
+                sizeof(uint32_t), NFT_REG_1);
+    compare_word(batch, NFT_CMP_EQ, htonl(PATH_CHECK_SEQUENCE + (packet != CHECK_SYN)));
 }
 
 static void match_tracking(struct batch *batch, uint32_t key, uint32_t any_of)

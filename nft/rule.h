@@ -8,6 +8,7 @@
 
 enum direction { SOURCE, DESTINATION };
 enum way_out { AS_IT_CAME, AS_ROUTED };
+enum check_packet { CHECK_SYN, CHECK_ANSWER, CHECK_RESET }; /* of base/path_check.h */
 enum { LOOPBACK_IFINDEX = 1 };
 
 /* A rule for TCP alone; of AF_UNSPEC if it looks at no address. Listings show the comment. */
@@ -28,11 +29,13 @@ void match_outward(struct batch *batch);                    /* oif != "lo" */
 void match_local(struct batch *batch, bool local);          /* fib daddr type local */
 void match_opening(struct batch *batch, bool opening);      /* tcp flags syn / syn,ack */
 void match_bare_ack(struct batch *batch,
-                    uint32_t number);             /* tcp flags ack, or syn,ack; sequence N */
-void match_translated(struct batch *batch);       /* ct status dnat */
-void match_untracked_stream(struct batch *batch); /* ct state new */
-void match_unknown_stream(struct batch *batch);   /* ct state invalid,new */
-void match_hops_left(struct batch *batch);        /* ip ttl > 1 */
+                    uint32_t number); /* tcp flags ack, or syn,ack; sequence N */
+void match_check_packet(struct batch *batch,
+                        enum check_packet packet); /* tcp sport < 1024 tcp sequence N */
+void match_translated(struct batch *batch);        /* ct status dnat */
+void match_untracked_stream(struct batch *batch);  /* ct state new */
+void match_unknown_stream(struct batch *batch);    /* ct state invalid,new */
+void match_hops_left(struct batch *batch);         /* ip ttl > 1 */
 
 void do_verdict(struct batch *batch, uint32_t verdict); /* accept, drop */
 void do_refuse(struct batch *batch);                    /* reject with tcp reset */

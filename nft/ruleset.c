@@ -8,6 +8,7 @@
 /* Connection tracking is at -200, destination NAT at -100 and source NAT at 100. */
 enum {
     PRIORITY_BEFORE_TRACKING = -300,
+    PRIORITY_CHECKS = -145,
     PRIORITY_FORWARD = -140,
     PRIORITY_UNKNOWN_FLOWS = -130,
     PRIORITY_TRANSLATE = -101,
@@ -165,6 +166,26 @@ static void add_tickle_rules(struct batch *batch, const struct family_sets *sets
     }
 }
 
+/* A backup translates a check as it would a client, so that its firewall sees the same packet. */
+static void add_check_rules(struct batch *batch, const struct family_sets *sets)
+{
+    rule_begin(batch, "prerouting", sets->family, "a peer's check of this node");
+    match_check_packet(batch, CHECK_SYN);
+    match_port(batch, DESTINATION, PORTS);
+    do_translate(batch, sets->targets, TARGET_PORTS);
+
+    rule_begin(batch, "checks", sets->family, "an answer, which cplb has read");
+    match_check_packet(batch, CHECK_ANSWER);
+    match_address(batch, SOURCE, sets->vips);
+    do_verdict(batch, NF_DROP);
+
+    rule_begin(batch, "checks", sets->family, "a late reset: never pass it on");
+    match_check_packet(batch, CHECK_RESET);
+    match_address(batch, DESTINATION, sets->vips);
+    match_unknown_stream(batch);
+    do_verdict(batch, NF_DROP);
+}
+
 static void add_guard(struct batch *batch, const struct nft_settings *settings)
 {
     batch_add_set(batch, LOCAL_PORTS, TYPE_PORT, TYPE_NONE, 0);
@@ -196,6 +217,7 @@ void ruleset_add_redirect(struct batch *batch, const struct nft_plan *plan)
 
     batch_add_chain(batch, "prerouting", "nat", NF_INET_PRE_ROUTING, PRIORITY_TRANSLATE);
     batch_add_chain(batch, "output", "nat", NF_INET_LOCAL_OUT, PRIORITY_TRANSLATE);
+    batch_add_chain(batch, "checks", "filter", NF_INET_PRE_ROUTING, PRIORITY_CHECKS);
     batch_add_chain(batch, "strays", "filter", NF_INET_PRE_ROUTING, PRIORITY_UNKNOWN_FLOWS);
     batch_add_chain(batch, "wake_ups", "filter", NF_INET_LOCAL_OUT, PRIORITY_BEFORE_TRACKING);
 
@@ -213,6 +235,7 @@ void ruleset_add_redirect(struct batch *batch, const struct nft_plan *plan)
         add_lingering(batch, sets);
         add_unknown_flow_rules(batch, sets);
         add_tickle_rules(batch, sets);
+        add_check_rules(batch, sets);
     }
     if (!settings->expose)
         add_guard(batch, settings);

@@ -2,7 +2,8 @@
  * There is one move for each instance held here. A stage ends when every move is through it.
  *
  *   COUNTING     a job takes a census of this host's connections
- *   PREPARING    each successor gets ready to forward; one that cannot is passed over for the next
+ *   PREPARING    each successor passes a fresh check of the clients' path, and gets ready to
+ *                forward; one that cannot is passed over for the next
  *   MOVING       VRRP moves the VIPs (vrrp/handover.c)
  *   CONFIRMING   each successor says that it has the VIPs and forwards
  *   RECOUNTING   a second census: replies still have their routes, and nothing new was left behind
@@ -24,6 +25,7 @@
 #include "flows/set.h"
 #include "peers/peer.h"
 #include "vip/census.h"
+#include "vip/paths.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -316,7 +318,15 @@ static int check_successor(struct vip_handover *handover, struct move *move,
     if (!move->question.id)
         begin_question(handover, move, INQUIRY_PREPARE, now);
     move->unverified = move->question.forward && !move->answers;
-    return move->question.forward && move->answers ? await_answer(move, instance, now, why) : 0;
+
+    /* The two go on side by side. The successor's own objection says more, so it comes first. */
+    int path = paths_confirm(handover->parts->paths, instance, &move->successor,
+                             handover->stage_began, why);
+    int ready =
+        move->question.forward && move->answers ? await_answer(move, instance, now, why) : 0;
+    if (path == -EINPROGRESS && now >= handover->stage_began + PREPARE_TIMEOUT + ANSWER_TIMEOUT)
+        path = -ETIMEDOUT;
+    return ready < 0 ? ready : path;
 }
 
 /* -EINPROGRESS also when it has gone on to the next successor. */

@@ -76,6 +76,8 @@ struct vip_config *vip_config_new(const struct spec *spec, const struct vip_part
                                           .spec_digest = config->digest};
     uname(&config->system);
     config->redirect = redirect_of(spec);
+    config->vip_port = spec->vip_port;
+    config->balances = !spec->disable_load_balancer;
     config->external = spec->external.type != EXTERNAL_NONE;
     snprintf(config->digest, sizeof(config->digest), "%016" PRIx64, spec->digest);
     for (size_t i = 0; i < count; i++)
@@ -293,7 +295,7 @@ static void on_payload(void *context, const struct instance_settings *settings,
     const struct vip_parts *parts = context;
     if (inbox_take(&vip_config_find(parts->config, settings)->inbox, peer, payload, size))
         async_send(parts->wakeup);
-    else
+    else if (!parts->take_report(parts->paths, settings, peer, payload, size))
         flows_receive(parts->flows, settings, peer, payload, size);
 }
 

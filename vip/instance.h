@@ -23,11 +23,15 @@ enum { RULES_TIMEOUT = 50, HANDOVER_RULES_TIMEOUT = 180, ADDRESS_TIMEOUT = 70 };
 struct vip_parts {
     struct vrrp *vrrp;
     struct flows *flows;
+    struct paths *paths;
     struct nft *nft;
     struct reconciler *reconciler;
     struct vip_config *config; /* the one in force */
     struct async *wakeup;      /* leads to vip_config_run */
     struct event_queue events;
+    /* paths_receive, which stands above the instances. */
+    bool (*take_report)(struct paths *paths, const struct instance_settings *settings,
+                        const struct ip *peer, const uint8_t *payload, size_t size);
 };
 
 /* For a handover to this node, by successor.c. */
@@ -79,6 +83,8 @@ struct vip_config {
     struct instances instances;
     struct vrrp_settings vrrp;
     struct nft_settings redirect;
+    uint16_t vip_port;
+    bool balances; /* what listens behind the VIP is cplb's to run */
     bool external; /* it leads to a balancer that reports no flows */
     struct utsname system;
     char digest[17];

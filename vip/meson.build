@@ -8,6 +8,7 @@ sources += files(
   'instance.c',
   'labels.c',
   'link_view.c',
+  'paths.c',
   'reconciler.c',
   'reply_routes.c',
   'successor.c',

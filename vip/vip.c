@@ -16,6 +16,7 @@
 #include "base/events.h"
 #include "base/text.h"
 #include "vip/handover.h"
+#include "vip/paths.h"
 #include "vip/successor.h"
 
 #include <errno.h>
@@ -235,8 +236,12 @@ static void open_wakeups(void *context)
 static void start_protocols(void *context)
 {
     struct vip_call *call = context;
-    call->result = vip_start_protocols(&call->vip->parts, loop_thread_loop(call->vip->thread),
-                                       call->saved, call->error);
+    struct vip_parts *parts = &call->vip->parts;
+    uv_loop_t *loop = loop_thread_loop(call->vip->thread);
+    parts->take_report = paths_receive;
+    call->result = paths_new(&parts->paths, loop, parts, call->error);
+    if (call->result >= 0)
+        call->result = vip_start_protocols(parts, loop, call->saved, call->error);
 }
 
 static int start_parts(struct vip *vip, const json_t *saved, struct error *error)
@@ -258,6 +263,7 @@ static void start_running(void *context)
 {
     struct vip *vip = context;
     vip->running = true;
+    paths_start(vip->parts.paths);
     run(vip);
 }
 
@@ -327,6 +333,7 @@ static void stop_protocols(void *context)
     else
         vrrp_abandon(vip->parts.vrrp);
     flows_free(vip->parts.flows);
+    paths_free(vip->parts.paths);
 }
 
 static void close_wakeups(void *context)
@@ -384,6 +391,7 @@ static void describe(void *context)
     struct vip_call *call = context;
     const struct vip_parts *parts = &call->vip->parts;
     if (vrrp_describe(parts->vrrp, call->output) < 0 ||
+        paths_describe(parts->paths, call->output) < 0 ||
         json_object_set_new(json_object_get(call->output, "channel"), "flows",
                             flows_describe(parts->flows)) < 0)
         call->result = -ENOMEM;

@@ -13,7 +13,7 @@
  *
  *   offer          1 s for the successor to take over
  *   retry          3 s after a failure, before another is begun unasked
- *   cannot serve   2.5 s before that is a reason
+ *   cannot serve   2.5 s before that is a reason; none if it is unreachable, which paths/ has timed
  *
  * Invariants:
  *
@@ -56,14 +56,15 @@ static const char *why_not(const struct router *router, const struct peer *peer,
     if (!rank_is_candidate(peer, now))
         return "is not a backup that hears this node";
     if (router->can_serve && !peer_has_flag(peer, FLAG_CAN_SERVE))
-        return "cannot serve clients";
+        return rank_is_doubted(router, peer) ? "cannot serve clients, since it is unreachable"
+                                             : "cannot serve clients";
     return NULL;
 }
 
 const struct peer *handover_find_successor(const struct router *router, const struct ip *to,
                                            msec_t now, struct error *error)
 {
-    const struct peer *peer = to ? find_host(router, to) : rank_best_peer(router, 0, now);
+    const struct peer *peer = to ? find_host(router, to) : rank_best_successor(router, now);
     const char *why = peer ? why_not(router, peer, now) : NULL;
 
     if (router->handover.offered)
@@ -133,16 +134,18 @@ static bool check_offer(struct router *router, msec_t now)
 static void offer_if_better(struct router *router, msec_t now)
 {
     struct handover *handover = &router->handover;
-    const struct peer *serving = rank_best_peer(router, FLAG_CAN_SERVE, now);
+    const struct peer *best = rank_best_successor(router, now);
     const struct peer *higher = rank_best_peer(router, FLAG_PREEMPTS, now);
+    bool unreachable = router->balancer_serves && !router->can_serve;
+    bool better = best && !router->can_serve && peer_has_flag(best, FLAG_CAN_SERVE) &&
+                  (!unreachable || rank_is_preferred(router, best));
 
-    handover->cannot_serve_since =
-        serving && !router->can_serve ? MIN(handover->cannot_serve_since, now) : NEVER;
+    handover->cannot_serve_since = better ? MIN(handover->cannot_serve_since, now) : NEVER;
     if (now < handover->retry_at || router_has_split_brain(router))
         return;
-    if (serving && handover->cannot_serve_since <= now - CANNOT_SERVE_TIME)
-        handover_offer(router, &serving->address, HANDOVER_CANNOT_SERVE, now);
-    else if (higher && peer_is_stable(higher, now) &&
+    if (better && (unreachable || handover->cannot_serve_since <= now - CANNOT_SERVE_TIME))
+        handover_offer(router, &best->address, HANDOVER_CANNOT_SERVE, now);
+    else if (higher && peer_is_stable(higher, now) && !rank_is_doubted(router, higher) &&
              higher->last_heartbeat.priority > router->fsm.priority &&
              ip_equal(&higher->last_heartbeat.holder, &router->fsm.address))
         handover_offer(router, &higher->address, HANDOVER_PREEMPTED, now);
@@ -157,7 +160,7 @@ bool handover_run(struct router *router, msec_t now)
         return false;
     }
 
-    const struct peer *best = rank_best_peer(router, 0, now);
+    const struct peer *best = rank_best_successor(router, now);
     if (best)
         handover_offer(router, &best->address, HANDOVER_SHUTTING_DOWN, now);
     return !best;

@@ -47,6 +47,28 @@ const struct peer *rank_best_peer(const struct router *router, unsigned flags, m
     return best;
 }
 
+bool rank_is_preferred(const struct router *router, const struct peer *peer)
+{
+    return ip_among(&peer->address, router->reach.preferred, router->reach.preferred_count);
+}
+
+bool rank_is_doubted(const struct router *router, const struct peer *peer)
+{
+    return ip_among(&peer->address, router->reach.doubted, router->reach.doubted_count);
+}
+
+/* A takeover's order has no such preference: the first release must arrive at the same one. */
+const struct peer *rank_best_successor(const struct router *router, msec_t now)
+{
+    const struct peer *best = NULL;
+
+    for_each_peer (peer, &router->peers)
+        if (rank_is_candidate(peer, now) && peer_has_flag(peer, FLAG_CAN_SERVE) &&
+            rank_is_preferred(router, peer) && (!best || is_ahead(key_of(peer), key_of(best))))
+            best = peer;
+    return best ? best : rank_best_peer(router, 0, now);
+}
+
 /* The daemon that has just lost the VIPs, by a restart for one, is not waited for. */
 unsigned rank_position(const struct router *router, msec_t now)
 {

@@ -10,7 +10,12 @@ struct heartbeat rank_heartbeat(const struct router *router, msec_t now);
 bool rank_is_candidate(const struct peer *peer, msec_t now);
 /* The best of those that have all of `flags`, or NULL. */
 const struct peer *rank_best_peer(const struct router *router, unsigned flags, msec_t now);
-/* How many of them are ahead of this router. */
+/* To hand over to: as rank_best_peer, but of those that can serve, one known to be reachable. */
+const struct peer *rank_best_successor(const struct router *router, msec_t now);
+/* Whether the checks of the clients' path speak for the peer, or against it. */
+bool rank_is_preferred(const struct router *router, const struct peer *peer);
+bool rank_is_doubted(const struct router *router, const struct peer *peer);
+/* How many candidates are ahead of this router. */
 unsigned rank_position(const struct router *router, msec_t now);
 /* Who would take over, which may be this router; unset if nobody is known. */
 struct ip rank_next(const struct router *router, msec_t now);

@@ -537,6 +537,7 @@ void router_init(struct router *router, const struct router_actions *actions, st
         .cause = "starting",
         .running_since = now,
         .can_serve = true,
+        .balancer_serves = true,
         .client_at = LONG_AGO,
         .advertised_at = LONG_AGO,
         .handover.cannot_serve_since = NEVER,
@@ -646,14 +647,29 @@ void router_address_ready(struct router *router, msec_t now)
         router_set_link(router, &router->change.next_link, now);
 }
 
+static void update_can_serve(struct router *router, msec_t now)
+{
+    const char *unreachable = router->reach.unreachable;
+    bool could_serve = router->can_serve;
+
+    router->can_serve = router->balancer_serves && !*unreachable;
+    if (router->balancer_serves && *unreachable)
+        text_copy(router->cannot_serve_cause, sizeof router->cannot_serve_cause, unreachable);
+    if (router->can_serve != could_serve)
+        peer_table_send_heartbeats(&router->peers, now);
+}
+
 void router_set_can_serve(struct router *router, bool can_serve, const char *cause, msec_t now)
 {
-    bool differs = can_serve != router->can_serve;
-
-    router->can_serve = can_serve;
+    router->balancer_serves = can_serve;
     text_copy(router->cannot_serve_cause, sizeof router->cannot_serve_cause, cause);
-    if (differs)
-        peer_table_send_heartbeats(&router->peers, now);
+    update_can_serve(router, now);
+}
+
+void router_set_reach(struct router *router, const struct vrrp_reach *reach, msec_t now)
+{
+    router->reach = *reach;
+    update_can_serve(router, now);
 }
 
 /* Clients that arrive once the other master is back in reach say nothing about the time apart. */

@@ -28,6 +28,7 @@ void router_await_address(struct router *router);
 void router_address_ready(struct router *router, msec_t now);
 
 void router_set_can_serve(struct router *router, bool can_serve, const char *cause, msec_t now);
+void router_set_reach(struct router *router, const struct vrrp_reach *reach, msec_t now);
 void router_note_client(struct router *router, msec_t now);
 void router_send_garp(struct router *router, bool urgent, msec_t now);
 /* A master sends priority 0, and yields to whoever advertises within the next interval. */

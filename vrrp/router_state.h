@@ -4,7 +4,7 @@
 #include "base/neighbour.h"
 #include "peers/table.h"
 #include "vrrp/fsm.h"
-#include "vrrp/types.h"
+#include "vrrp/reach.h"
 
 enum {
     CAUSE_SIZE = 192,
@@ -93,6 +93,8 @@ struct router {
     char cause[CAUSE_SIZE];
     msec_t running_since, master_since;
     bool pinned, can_serve, shutting_down, lost_tiebreak;
+    bool balancer_serves; /* `can_serve` is this, unless `reach` says no */
+    struct vrrp_reach reach;
     char cannot_serve_cause[CAUSE_SIZE];
     msec_t client_at, advertised_at, offered_until;
 

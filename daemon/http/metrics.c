@@ -42,6 +42,12 @@ static const struct metric {
     {"vrrp_adverts_late_total", PER_INSTANCE, AS_NUMBER, "lateAdverts", "Adverts sent late."},
     {"vrrp_adverts_dropped_total", PER_INSTANCE, AS_REASONS, "dropped", "Adverts dropped."},
 
+    {"vip_reachable", PER_INSTANCE, AS_NUMBER, "reachable",
+     "1 if the peers' checks of the VIP reach this node."},
+    {"vip_checks_sent_total", PER_INSTANCE, AS_NUMBER, "checks.sent", "Checks made of peers."},
+    {"vip_checks_passed_total", PER_INSTANCE, AS_NUMBER, "checks.passed", "Checks that passed."},
+
+    {"peer_reachable", PER_PEER, AS_NUMBER, "reachable", "1 if checks of the VIP reach the peer."},
     {"peer_channel_up", PER_PEER, AS_NUMBER, "channel", "1 if the peer's heartbeats arrive."},
     {"peer_can_serve", PER_PEER, AS_NUMBER, "canServe", "1 if the peer reaches a backend."},
     {"peer_silence_seconds", PER_PEER, AS_SECONDS, "lastContactMs", "Time since the last contact."},

@@ -14,6 +14,22 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Several nodes hold {{ $labels.vip }}; run cplb doctor on them."
+      - alert: CplbHolderUnreachable
+        expr: >-
+          cplb_vip_reachable == 0
+          and on (job, instance, vip) cplb_vrrp_state{state="master"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The other controllers cannot connect to {{ $labels.vip }} on {{ $labels.instance }}."
+      - alert: CplbBackupUnreachable
+        expr: >-
+          cplb_vip_reachable == 0
+          and on (job, instance, vip) cplb_vrrp_state{state="backup"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} would not serve {{ $labels.vip }}; check its firewall."
       - alert: CplbInstanceFault
         expr: cplb_vrrp_state{state="fault"} == 1
         for: 5m

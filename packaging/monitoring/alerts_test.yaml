@@ -108,3 +108,30 @@ tests:
         exp_alerts:
           - exp_labels: {instance: c1, severity: info}
             exp_annotations: {summary: "cplb status on c1 shows a warning."}
+  - interval: 1m
+    input_series:
+      - series: 'cplb_vip_reachable{instance="c1",vip="v"}'
+        values: 1x10 0x30
+      - series: 'cplb_vip_reachable{instance="c2",vip="v"}'
+        values: 1x10 0x30
+      - series: 'cplb_vrrp_state{instance="c1",vip="v",state="master"}'
+        values: 1x40
+      - series: 'cplb_vrrp_state{instance="c1",vip="v",state="backup"}'
+        values: 0x40
+      - series: 'cplb_vrrp_state{instance="c2",vip="v",state="master"}'
+        values: 0x40
+      - series: 'cplb_vrrp_state{instance="c2",vip="v",state="backup"}'
+        values: 1x40
+    alert_rule_test:
+      - {alertname: CplbHolderUnreachable, eval_time: 10m, exp_alerts: []}
+      - {alertname: CplbBackupUnreachable, eval_time: 10m, exp_alerts: []}
+      - alertname: CplbHolderUnreachable
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {instance: c1, vip: v, severity: critical}
+            exp_annotations: {summary: "The other controllers cannot connect to v on c1."}
+      - alertname: CplbBackupUnreachable
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {instance: c2, vip: v, severity: warning}
+            exp_annotations: {summary: "c2 would not serve v; check its firewall."}

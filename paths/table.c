@@ -1,0 +1,302 @@
+#include "paths/table.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    REPORT_REPEATS = 4,   /* of one that has changed, a tick or two apart */
+    REPORT_INTERVALS = 2, /* between unchanged ones */
+    HOLD_REPORTS = 10,
+    /* A change that all nodes share is seen an interval apart, and then has to be reported. */
+    REPORT_MARGIN = 700,
+};
+
+#define for_each_path_peer(peer, table)                                                            \
+    for (struct path_peer *const *peer##_slot = (table)->peers, *(peer);                           \
+         peer##_slot < (table)->peers + (table)->peer_count && ((peer) = *peer##_slot);            \
+         peer##_slot++)
+
+#define for_each_check(check, peer)                                                                \
+    for (__typeof__ (&(peer)->checks[0])(check) = (peer)->checks;                                  \
+         (check) < (peer)->checks + (peer)->report.target.count; (check)++)
+
+/* Peers */
+
+void path_table_clear(struct path_table *table)
+{
+    for_each_path_peer (peer, table)
+        free(peer);
+    table->peer_count = 0;
+}
+
+struct path_peer *path_table_find(const struct path_table *table, const struct ip *address)
+{
+    for_each_path_peer (peer, table)
+        if (ip_equal(&peer->address, address))
+            return peer;
+    return NULL;
+}
+
+struct path_peer *path_table_list(struct path_table *table, const struct ip *address,
+                                  uint64_t session)
+{
+    struct path_peer *peer = path_table_find(table, address);
+    if (!peer && table->peer_count < MAX_PEERS && (peer = calloc(1, sizeof(*peer))))
+        table->peers[table->peer_count++] = peer;
+    if (!peer)
+        return NULL;
+    if (peer->session != session)
+        *peer = (struct path_peer){*address, session};
+    peer->listed = true;
+    return peer;
+}
+
+static void forget_stale(struct path_table *table, msec_t now)
+{
+    size_t kept = 0;
+    for_each_path_peer (peer, table) {
+        if (!peer->listed) {
+            free(peer);
+            continue;
+        }
+        peer->listed = false;
+        table->peers[kept++] = peer;
+        /* It has been replaced by a release that sends no reports. */
+        if (peer->heard_at && now - peer->heard_at > peer->report.hold_time) {
+            peer->report = (struct path_report){0};
+            peer->heard_at = 0;
+        }
+    }
+    table->peer_count = kept;
+}
+
+static struct path_check *find_check(struct path_peer *peer, const struct endpoint *endpoint)
+{
+    for_each_check (check, peer)
+        if (endpoint_equal(&check->endpoint, endpoint))
+            return check;
+    return NULL;
+}
+
+void path_peer_on_report(struct path_peer *peer, const struct path_report *report, msec_t now)
+{
+    const struct path_target *target = &report->target;
+    if (peer->heard_at && report->made_at < peer->report.made_at)
+        return;
+
+    struct path_check checks[PATH_MAX_ENDPOINTS];
+    for (size_t i = 0; i < target->count; i++) {
+        const struct path_check *kept = find_check(peer, &target->endpoints[i]);
+        checks[i] = kept ? *kept : (struct path_check){target->endpoints[i]};
+    }
+    memcpy(peer->checks, checks, target->count * sizeof(*checks));
+    peer->report = *report;
+    peer->heard_at = now;
+    if (report->wants_report)
+        peer->repeats = MAX(peer->repeats, 1);
+}
+
+/* Checks */
+
+static bool can_check(const struct path_table *table, const struct path_peer *peer,
+                      const struct path_check *check)
+{
+    const struct path_view *view = &table->view;
+    return peer->on_link &&
+           ip_is_set(check->endpoint.ip.family == AF_INET ? &view->ipv4 : &view->ipv6);
+}
+
+static bool is_made(const struct path_table *table, const struct path_peer *peer,
+                    const struct path_check *check)
+{
+    return can_check(table, peer, check) && !check->unsent;
+}
+
+static bool has_failed(const struct path_check *check)
+{
+    return check->unanswered > PATH_FALL;
+}
+
+static bool is_due(const struct path_table *table, const struct path_peer *peer,
+                   const struct path_check *check, msec_t now)
+{
+    bool retry = check->unanswered > 0 && !has_failed(check) && !check->unsent && peer->present;
+    return !check->sent_at || check->sent_at < peer->asked_at ||
+           now - check->sent_at >= (retry ? PATH_TICK : table->view.interval) - PATH_TICK / 2;
+}
+
+/* While a peer's heartbeats are missing too, it is for the election to judge the silence. */
+static int send_checks(struct path_table *table, struct path_peer *peer,
+                       const struct path_actions *actions, int budget, msec_t now)
+{
+    for_each_check (check, peer) {
+        if (budget <= 0 || !can_check(table, peer, check) || !is_due(table, peer, check, now))
+            continue;
+        budget--;
+        check->sent_at = now;
+        check->unsent = actions->check(actions->context, peer, &check->endpoint) < 0;
+        table->checks_sent += !check->unsent;
+        if (!check->unsent && peer->present && !has_failed(check)) {
+            check->unanswered++;
+            check->failed_at = now;
+        }
+    }
+    return budget;
+}
+
+void path_table_on_answer(struct path_table *table, const struct ip *address,
+                          const struct endpoint *endpoint, bool accepted, msec_t sent_at)
+{
+    struct path_peer *peer = path_table_find(table, address);
+    struct path_check *check = peer ? find_check(peer, endpoint) : NULL;
+    if (!check)
+        return;
+    check->refused = !accepted;
+    if (!accepted)
+        return;
+    check->passed_at = MAX(check->passed_at, sent_at);
+    check->unanswered = 0;
+    table->checks_passed++;
+}
+
+/* What this node's own checks say of a peer. */
+static struct path_result result_of(const struct path_table *table, const struct path_peer *peer)
+{
+    struct path_result result = {REACH_FULL};
+    if (peer->report.target.count == 0 || !is_made(table, peer, peer->checks))
+        return (struct path_result){REACH_UNTESTED};
+    for_each_check (check, peer) {
+        if (!is_made(table, peer, check))
+            continue;
+        if (has_failed(check) && check == peer->checks)
+            return (struct path_result){REACH_NONE, check->endpoint, check->refused};
+        if (has_failed(check) && result.reach == REACH_FULL)
+            result = (struct path_result){REACH_PARTIAL, check->endpoint, check->refused};
+        else if (!has_failed(check) && !check->passed_at)
+            return (struct path_result){REACH_PENDING};
+    }
+    return result;
+}
+
+/* Verdicts */
+
+static enum reach best_of_peers(const struct path_table *table, const struct path_peer *except)
+{
+    enum reach best = REACH_UNTESTED;
+    for_each_path_peer (peer, table)
+        if (peer != except)
+            best = MAX(best, peer->report.sender.reach);
+    return best;
+}
+
+enum reach path_table_best(const struct path_table *table, const struct path_peer *except)
+{
+    return MAX(table->verdict.reach, best_of_peers(table, except));
+}
+
+static struct path_result judge_self(const struct path_table *table)
+{
+    const struct path_view *view = &table->view;
+    struct path_result verdict = {REACH_UNTESTED};
+    for_each_path_peer (peer, table)
+        if (view->target.count > 0 && peer->report.receiver.reach > verdict.reach)
+            verdict = peer->report.receiver;
+    if (!reach_is_failure(verdict.reach))
+        return verdict;
+
+    if ((verdict.refused ? view->may_refuse : view->may_drop) &&
+        best_of_peers(table, NULL) <= verdict.reach)
+        return (struct path_result){REACH_UNTESTED};
+    for (size_t i = 0; i < view->target.count; i++) {
+        if (endpoint_equal(&view->target.endpoints[i], &verdict.endpoint)) {
+            verdict.local_port = view->local_ports[i];
+            return verdict;
+        }
+    }
+    return (struct path_result){REACH_PENDING}; /* it is of an endpoint that this node had */
+}
+
+static void judge(struct path_table *table, msec_t now)
+{
+    table->verdict = judge_self(table);
+    enum reach reach = table->verdict.reach;
+    bool mendable = reach == REACH_NONE || (reach == REACH_PARTIAL && !table->view.holder_only);
+    if (!mendable || best_of_peers(table, NULL) <= reach)
+        table->worse_since = 0;
+    else if (!table->worse_since)
+        table->worse_since = now;
+    table->yields =
+        table->worse_since && now - table->worse_since >= table->view.interval + REPORT_MARGIN;
+}
+
+int path_table_confirm(struct path_table *table, const struct ip *address, msec_t since, msec_t now,
+                       struct path_result *failure)
+{
+    struct path_peer *peer = path_table_find(table, address);
+    if (!peer)
+        return 0;
+    peer->asked_at = since;
+    msec_t failed_at = 0;
+    for_each_check (check, peer) {
+        if (!is_made(table, peer, check))
+            continue;
+        if (has_failed(check))
+            failed_at = MAX(failed_at, check->failed_at);
+        else if (check->passed_at < since)
+            return -EINPROGRESS;
+    }
+
+    enum reach best = path_table_best(table, peer), found = result_of(table, peer).reach;
+    *failure = peer->report.sender;
+    if (best < REACH_PARTIAL || found >= best)
+        return 0;
+    if (reach_is_failure(failure->reach) && failure->reach < best)
+        return -EHOSTUNREACH;
+    /* Either the other peers have yet to notice, or the fault is on this node's side. */
+    return failed_at && now - failed_at < table->view.interval + REPORT_MARGIN ? -EINPROGRESS : 0;
+}
+
+/* Reports */
+
+static bool send_report(const struct path_table *table, struct path_peer *peer,
+                        const struct path_actions *actions, msec_t now)
+{
+    msec_t period = REPORT_INTERVALS * table->view.interval;
+    struct path_report report = {
+        .wants_report = !peer->heard_at,
+        .sender = table->verdict,
+        .receiver = result_of(table, peer),
+        .target = table->view.target,
+    };
+    uint8_t bytes[PATH_REPORT_MAX_SIZE];
+    size_t size = path_report_encode(bytes, &report);
+    uint64_t hash = text_hash(1, (const char *)bytes, size);
+    if (hash != peer->told)
+        peer->repeats = REPORT_REPEATS;
+    else if (now - peer->told_at < (peer->repeats ? PATH_TICK : period))
+        return false;
+
+    peer->told = hash;
+    peer->told_at = now;
+    peer->repeats -= peer->repeats > 0;
+    report.made_at = now;
+    report.hold_time = HOLD_REPORTS * period;
+    actions->report(actions->context, peer, bytes, path_report_encode(bytes, &report));
+    return true;
+}
+
+int path_table_run(struct path_table *table, const struct path_actions *actions, int budget,
+                   msec_t now)
+{
+    forget_stale(table, now);
+    judge(table, now);
+    for_each_path_peer (peer, table)
+        if (budget > 0)
+            budget -= send_report(table, peer, actions, now);
+    for_each_path_peer (peer, table)
+        budget = send_checks(table, peer, actions, budget, now);
+    return budget;
+}

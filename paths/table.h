@@ -1,0 +1,102 @@
+/*
+ * Whether clients would reach each node of one instance. It is pure.
+ *
+ * Each node checks the endpoints that its peers ask for, and tells each what it found. A node's
+ * verdict is the best of what it is told, so a peer that reaches nobody condemns nobody whom
+ * another reaches. It passes the verdict on, and so all nodes say the same of it.
+ *
+ * Invariants:
+ *
+ * - Failure is counted in checks and not in time, so a stall of this node is nobody's failure.
+ * - A node yields only to one with a better verdict, so some node always counts as able to serve.
+ * - A node that sends no reports is untested, and never unreachable.
+ */
+#pragma once
+
+#include "paths/report.h"
+
+enum {
+    PATH_TICK = 50, /* ms between runs, and so between the retries of a check */
+    /* Unanswered in a row. With 30% of frames lost each way, chance does that once in 600 million.
+     */
+    PATH_FALL = 30,
+};
+
+/* This node, as of the present run. */
+struct path_view {
+    struct path_target target;
+    uint16_t local_ports[PATH_MAX_ENDPOINTS];
+    struct ip ipv4, ipv6; /* the sources of its checks, or unset */
+    msec_t interval;      /* between the checks of an endpoint */
+    /* Only the holder has the endpoints after the first, so theirs is no fault that a move mends.
+     */
+    bool holder_only;
+    /* Such a failure may be normal here, so it counts only beside a node that does better. */
+    bool may_refuse, may_drop;
+};
+
+struct path_check {
+    struct endpoint endpoint;
+    msec_t sent_at, failed_at;
+    msec_t passed_at; /* when the last that passed was sent, or 0 */
+    unsigned unanswered;
+    bool refused, unsent;
+};
+
+struct path_peer {
+    struct ip address;
+    uint64_t session;
+    bool listed; /* since the last run */
+    bool present, on_link;
+
+    struct path_report report; /* its last, or zeros */
+    msec_t heard_at;           /* or 0 */
+    struct path_check checks[PATH_MAX_ENDPOINTS];
+    msec_t asked_at; /* older checks are to be repeated */
+
+    uint64_t told; /* a hash of what was last reported to it */
+    unsigned repeats;
+    msec_t told_at;
+};
+
+struct path_actions {
+    void *context;
+    int (*check)(void *context, const struct path_peer *peer, const struct endpoint *endpoint);
+    void (*report)(void *context, const struct path_peer *peer, const void *payload, size_t size);
+};
+
+/* A zeroed one is empty. */
+struct path_table {
+    struct path_view view;
+    struct path_peer *peers[MAX_PEERS];
+    size_t peer_count;
+
+    struct path_result verdict; /* on this node */
+    msec_t worse_since;         /* than some peer, or 0 */
+    bool yields;                /* it has been for long enough, and is not to hold the VIPs */
+    uint64_t checks_sent, checks_passed;
+};
+
+void path_table_clear(struct path_table *table);
+/* NULL if there is none. */
+struct path_peer *path_table_find(const struct path_table *table, const struct ip *address);
+/* Before each run, for each peer with a session; the rest are forgotten. NULL without room. */
+struct path_peer *path_table_list(struct path_table *table, const struct ip *address,
+                                  uint64_t session);
+/* Every PATH_TICK, after the view is set. Sends up to `budget` packets, and returns what is left.
+ */
+int path_table_run(struct path_table *table, const struct path_actions *actions, int budget,
+                   msec_t now);
+
+void path_peer_on_report(struct path_peer *peer, const struct path_report *report, msec_t now);
+void path_table_on_answer(struct path_table *table, const struct ip *address,
+                          const struct endpoint *endpoint, bool accepted, msec_t sent_at);
+
+/* The best verdict on any node but `except`, which may be NULL. */
+enum reach path_table_best(const struct path_table *table, const struct path_peer *except);
+/*
+ * Whether the VIPs may go to that peer, by checks made from `since` on, which it asks for.
+ * -EINPROGRESS until that is known; -EHOSTUNREACH, with the failure, if another node does better.
+ */
+int path_table_confirm(struct path_table *table, const struct ip *address, msec_t since, msec_t now,
+                       struct path_result *failure);

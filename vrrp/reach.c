@@ -1,0 +1,24 @@
+#include "vrrp/reach.h"
+
+#include "vrrp/instance.h"
+#include "vrrp/router.h"
+
+void vrrp_set_reach(struct vrrp_instance *instance, const struct vrrp_reach *reach)
+{
+    if (!instance->vrrp->paused)
+        router_set_reach(&instance->router, reach, clock_now());
+}
+
+bool vrrp_would_serve(const struct vrrp_instance *instance)
+{
+    const struct router *router = &instance->router;
+
+    return router->fsm.role != ROLE_FAULT && router->balancer_serves && !router->shutting_down;
+}
+
+const struct peer *vrrp_find_peer(const struct vrrp_instance *instance, const struct ip *address)
+{
+    const struct peer *peer = peer_table_find(&instance->router.peers, address);
+
+    return peer && peer->state == SESSION_UP ? peer : NULL;
+}
