@@ -65,19 +65,36 @@ static void rebalance(struct pool *pool, msec_t now)
     rebalancer_step(&pool->rebalancer, &settings, shares, count, &pool->rng, now);
 }
 
+/* A backend is drained so that it may be stopped. */
+static void warn_of_backend(const struct pool *pool, const struct backend *backend)
+{
+    for (int frontend = OWN_PORT; frontend < MAX_PORTS && !backend->drained; frontend++) {
+        const struct backend_port *port = &backend->ports[frontend];
+        if (!frontend_exists(pool, frontend) || health_is_good(&port->health))
+            continue;
+        struct endpoint address = backend_port_address(pool, backend, frontend);
+        warning_raise_as((struct fault){FAULT_BACKEND, address.ip},
+                         TEXT("backends failing %s", ENDPOINT_TEXT(&address)), NEVER,
+                         "backend %s is %s: %s", ENDPOINT_TEXT(&address),
+                         health_state_name(port->health.state), port->cause);
+    }
+}
+
 static void update_warnings(const struct pool *pool)
 {
     size_t good = 0, in_service = 0, unknown = 0;
 
+    warning_clear_prefix("backends failing ");
     for (size_t i = 0; i < pool->listed_count; i++) {
+        warn_of_backend(pool, pool->listed[i]);
         const struct health *health = &pool->listed[i]->ports[OWN_PORT].health;
         good += health_is_good(health);
         in_service += health_is_good(health) && !pool->listed[i]->drained;
         unknown += health->state == HEALTH_UP && health->readiness_unknown;
     }
     if (pool->listed_count > 0 && good == 0)
-        warning_raise("backends bad",
-                      "no backend is healthy, so all are tried and nothing is reset");
+        warning_raise_as((struct fault){FAULT_NO_BACKEND}, "backends bad", NEVER,
+                         "no backend is healthy, so all are tried and nothing is reset");
     else
         warning_clear("backends bad");
     if (good > 0 && in_service == 0 && !pool->watch_only)
@@ -86,10 +103,10 @@ static void update_warnings(const struct pool *pool)
     else
         warning_clear("backends drained");
     if (unknown > 0)
-        warning_raise("backends readiness",
-                      "readiness is unknown for %zu of %zu backends, which answer checks only "
-                      "with credentials that they accept; they count as up",
-                      unknown, pool->listed_count);
+        warning_advise("backends readiness", NEVER,
+                       "readiness is unknown for %zu of %zu backends, which answer checks only "
+                       "with credentials that they accept; they count as up",
+                       unknown, pool->listed_count);
     else
         warning_clear("backends readiness");
 }

@@ -163,8 +163,9 @@ void backend_note_state(struct pool *pool, struct backend *backend, int frontend
         return;
 
     struct endpoint address = backend_port_address(pool, backend, frontend);
-    log_transition("backend", &address, health_state_name(before),
-                   health_state_name(port->health.state), cause);
+    transition_record_as(!health_is_good(&port->health) && !backend->drained,
+                         TEXT("backend %s", ENDPOINT_TEXT(&address)), health_state_name(before),
+                         health_state_name(port->health.state), "%s", cause);
     text_copy(port->cause, sizeof(port->cause), cause);
     port->since = now;
     port->half_open_at = now + pool->settings.health.interval;

@@ -13,6 +13,7 @@
 #include "base/http/client.h"
 #include "base/list.h"
 #include "base/text.h"
+#include "kube/readyz.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -42,6 +43,7 @@ struct check_session {
     enum step step;
     bool with_credentials;
     msec_t deadline, anonymous_until, reuse_until;
+    struct readyz_reader readyz; /* of the latest answer */
     char credentials_error[256]; /* why the attempt with credentials failed, within this check */
 };
 
@@ -88,7 +90,8 @@ static void check_certificate(const struct check_session *session, const struct 
     for (size_t i = 0; i < prober->virtual_ip_count; i++) {
         if (http_certificate_covers(result, &prober->virtual_ips[i]))
             continue;
-        warning_raise_for(
+        warning_raise_as(
+            (struct fault){FAULT_CERTIFICATE, session->check.address.ip},
             WARNING(session, "certificate"), warning_lifetime(&session->check),
             "the certificate of %s does not name the VIP %s, so clients of that address "
             "will reject it; add the VIP to its SANs (spec.api.sans in k0s)",
@@ -139,7 +142,8 @@ static void report(const struct check_session *session, const struct http_result
     else if (outcome == CHECK_ALIVE)
         snprintf(cause, sizeof(cause), "alive, but readiness is unknown: %s", result->cause);
     else if (result->outcome == HTTP_ANSWERED)
-        snprintf(cause, sizeof(cause), "%s answered %d", how->path, result->status);
+        snprintf(cause, sizeof(cause), "%s answered %d%s", how->path, result->status,
+                 readyz_describe(&session->readyz).text);
     else
         snprintf(cause, sizeof(cause), "a check failed: %s%s", result->cause,
                  session->check.repeat_answered ? ", though a repeat was answered" : "");
@@ -152,6 +156,13 @@ static void skip(const struct check *check, struct prober *prober, const char *c
         warning_raise_for("checks skipped", warning_lifetime(check),
                           "health checks cannot be sent, so backends keep their state: %s", cause);
     end(prober, check, CHECK_SKIPPED, cause);
+}
+
+static bool on_body(void *context, int status, const char *data, size_t size)
+{
+    if (status / 100 != 2)
+        readyz_read(&((struct check_session *)context)->readyz, data, size);
+    return true;
 }
 
 static void on_done(void *context, const struct http_result *result);
@@ -171,6 +182,7 @@ static struct http_request request_for(struct check_session *session, enum step 
         .fresh = step != STEP_REUSE,
         .timeout = MAX(session->deadline - now, 1),
         .context = session,
+        .on_body = on_body,
         .on_done = on_done,
     };
 }
@@ -182,6 +194,7 @@ static void begin(struct check_session *session, enum step step, msec_t now)
     struct error error;
 
     session->step = step;
+    session->readyz = (struct readyz_reader){0};
     if (http_get(&session->transfer, prober->client, &request, &error) < 0) {
         session->transfer = NULL;
         end_repeats(session);
@@ -222,9 +235,10 @@ static void check_credentials(struct check_session *session)
     if (session->with_credentials)
         warning_clear(WARNING(session, "credentials"));
     else if (*session->credentials_error)
-        warning_raise_for(WARNING(session, "credentials"), warning_lifetime(&session->check),
-                          "health checks of %s fail with the kubeconfig's CA and credentials: %s",
-                          ENDPOINT_TEXT(&session->check.address), session->credentials_error);
+        warning_raise_as((struct fault){FAULT_KUBECONFIG}, WARNING(session, "credentials"),
+                         warning_lifetime(&session->check),
+                         "health checks of %s fail with the kubeconfig's CA and credentials: %s",
+                         ENDPOINT_TEXT(&session->check.address), session->credentials_error);
 }
 
 static void on_done(void *context, const struct http_result *result)

@@ -66,8 +66,8 @@ static void set_aside(int problem, const char *cause)
     snprintf(aside, sizeof(aside), "%s.%s", history.path,
              problem == -EPROTONOSUPPORT ? "newer" : "damaged");
     bool moved = rename(history.path, aside) == 0;
-    warning_raise_for("history/read", MINUTES(60), "%s cannot be used (%s)%s%s", history.path,
-                      cause, moved ? "; it was set aside as " : "", moved ? aside : "");
+    warning_advise("history/read", MINUTES(60), "%s cannot be used (%s)%s%s", history.path, cause,
+                   moved ? "; it was set aside as " : "", moved ? aside : "");
 }
 
 static void restore(const json_t *stored)

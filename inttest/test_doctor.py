@@ -251,7 +251,8 @@ def test_a_daemon_short_of_descriptors_backends_and_a_reload(lab):
         lines = findings(lab.c1, daemon=daemon)
     problem(lines, "descriptors", "the daemon may open 66")
     problem(lines, "descriptors", "2 of at most 2")
-    problem(lines, "daemon", "vrid 51 is in fault")
+    problem(lines, "interface", "none0")
+    assert of("daemon", lines) == []
 
     server.kill()
     daemon.write_spec(make_spec(instance=NO_INTERFACE))

@@ -84,8 +84,8 @@ static void forget_empty_list(struct discovery *discovery)
 static void enter(struct discovery *discovery, enum state state, const char *cause)
 {
     if (state != discovery->state)
-        transition_record("discovery", state_names[discovery->state], state_names[state], "%s",
-                          cause);
+        transition_record_as(state == FAILING, "discovery", state_names[discovery->state],
+                             state_names[state], "%s", cause);
     if (state == FAILING && discovery->state != FAILING) {
         discovery->failing_since = clock_now();
         forget_empty_list(discovery);
@@ -95,7 +95,8 @@ static void enter(struct discovery *discovery, enum state state, const char *cau
     if (state != FAILING)
         warning_clear(WARNING);
     else if (clock_now() - discovery->failing_since >= WARN_AFTER)
-        warning_raise(WARNING, "discovery fails, so the last routes stay: %s", cause);
+        warning_raise_as((struct fault){FAULT_DISCOVERY}, WARNING, NEVER,
+                         "discovery fails, so the last routes stay: %s", cause);
 }
 
 static void drop_queries(struct discovery *discovery)

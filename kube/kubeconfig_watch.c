@@ -50,14 +50,16 @@ static void review_warning(const struct kubeconfig_watch *watch)
     const char *problem = watch->problem.message;
 
     if (*problem && loaded)
-        warning_raise(WARNING, "%s; the last good kubeconfig stays in use", problem);
+        warning_raise_as((struct fault){FAULT_KUBECONFIG}, WARNING, NEVER,
+                         "%s; the last good kubeconfig stays in use", problem);
     else if (*problem && *watch->path)
-        warning_raise(WARNING, "discovery is waiting for a kubeconfig: %s", problem);
+        warning_raise_as((struct fault){FAULT_KUBECONFIG}, WARNING, NEVER,
+                         "discovery is waiting for a kubeconfig: %s", problem);
     else if (loaded && watch->config.expires_at <= clock_wall())
-        warning_raise(WARNING,
-                      "the client certificate in %s expired at %s; renew it, and cplb will pick "
-                      "up the new one",
-                      watch->path, TIMESTAMP_TEXT(watch->config.expires_at));
+        warning_raise_as((struct fault){FAULT_KUBECONFIG}, WARNING, NEVER,
+                         "the client certificate in %s expired at %s; renew it, and cplb will pick "
+                         "up the new one",
+                         watch->path, TIMESTAMP_TEXT(watch->config.expires_at));
     else
         warning_clear(WARNING);
 }

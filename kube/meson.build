@@ -6,4 +6,5 @@ sources += files(
   'metrics.c',
   'overload_reader.c',
   'query.c',
+  'readyz.c',
 )

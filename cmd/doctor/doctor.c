@@ -12,6 +12,7 @@ static void read_status(struct doctor *doctor, const char *run_dir)
     struct error error;
     json_auto_t *answer = NULL;
     int result = client_request(&answer, run_dir, "status", NULL, &error);
+    json_decref(doctor->status);
     doctor->status = result < 0 ? NULL : json_incref(answer);
     doctor->daemon_unknown = result < 0 && result != -ENOENT;
     if (result == -EACCES)
@@ -51,20 +52,20 @@ static void check_network(struct doctor *doctor)
     doctor_check_lan(doctor, links, count);
 }
 
-static void print_findings(const struct doctor *doctor, const char *run_dir)
+static void print_findings(const struct doctor *doctor, const json_t *findings, size_t problems,
+                           const char *run_dir)
 {
     size_t index;
     const json_t *finding;
-    json_array_foreach (doctor->findings, index, finding)
+    json_array_foreach (findings, index, finding)
         printf("%s (%s): %s\n  fix: %s\n\n", json_text_at(finding, "severity"),
                json_text_at(finding, "check"), json_text_at(finding, "cause"),
                json_text_at(finding, "fix"));
 
-    size_t problems = doctor->counts[PROBLEM];
     if (problems)
         printf("%zu problem%s found.", problems, text_plural(problems));
     else
-        printf(json_array_size(doctor->findings) ? "Nothing else found." : "All is well.");
+        printf(json_array_size(findings) ? "Nothing else found." : "All is well.");
     if (doctor_has_no_daemon(doctor))
         printf(" No daemon runs in %s.", run_dir);
     putchar('\n');
@@ -79,7 +80,7 @@ static int run_doctor(const struct arguments *arguments)
     if (!arguments->json)
         command_print_service(arguments);
 
-    struct doctor doctor = {.spec = spec, .findings = json_array()};
+    struct doctor doctor = {.spec = spec};
     read_status(&doctor, arguments->run_dir);
     doctor_check_host(&doctor);
     doctor_check_programs(&doctor);
@@ -89,19 +90,24 @@ static int run_doctor(const struct arguments *arguments)
     doctor_check_settings(&doctor);
     if (!spec->disable_load_balancer)
         doctor_check_servers(&doctor);
+    /* The checks took seconds, in which the daemon may have learnt the cause of what they saw. */
+    if (doctor.status)
+        read_status(&doctor, arguments->run_dir);
     if (doctor.status)
         doctor_check_daemon(&doctor);
 
-    int code = doctor.counts[PROBLEM] ? EXIT_FAILURE : EXIT_SUCCESS;
-    if (!doctor.findings)
+    size_t problems = 0;
+    json_auto_t *findings = doctor_list_causes(&doctor, &problems);
+    int code = problems ? EXIT_FAILURE : EXIT_SUCCESS;
+    if (!findings)
         code = command_fail("out of memory");
     else if (arguments->json)
         code |= command_print_json(
-            json_pack("{sb sO}", "daemon", doctor.status != NULL, "findings", doctor.findings));
+            json_pack("{sb sO}", "daemon", doctor.status != NULL, "findings", findings));
     else
-        print_findings(&doctor, arguments->run_dir);
+        print_findings(&doctor, findings, problems, arguments->run_dir);
     netlink_close(doctor.netlink);
-    json_decref(doctor.findings);
+    doctor_clear_findings(&doctor);
     json_decref(doctor.status);
     return code;
 }

@@ -1,6 +1,7 @@
 /* One run of the doctor: what is known of this host, and what has been found. */
 #pragma once
 
+#include "base/fault.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "netlink/rtnl.h"
@@ -11,6 +12,14 @@
 
 /* A problem stops or will stop the service. A skipped check could not look. */
 enum severity { PROBLEM, WARNING, SKIPPED };
+
+struct finding {
+    enum severity severity;
+    enum fault_kind kind;
+    struct ip node;
+    bool from_daemon; /* one of its warnings */
+    json_t *json;     /* {"severity", "check", "cause", "fix"} */
+};
 
 struct doctor {
     const struct spec *spec;
@@ -23,8 +32,9 @@ struct doctor {
     struct k0s_flags k0s_flags;    /* of that process */
     char k0s_file[PATH_MAX];       /* its --config; empty for the default */
 
-    json_t *findings; /* [{"severity", "check", "cause", "fix"}]; NULL once memory ran out */
-    size_t counts[SKIPPED + 1];
+    struct finding *findings;
+    size_t finding_count;
+    bool out_of_memory;
 };
 
 /* The interfaces of one instance. */
@@ -37,6 +47,14 @@ struct instance_link {
 
 void doctor_report(struct doctor *doctor, enum severity severity, const char *check,
                    const char *cause, const char *fix);
+/* For one that may explain others, or follow from them. NULL if it is there already. */
+struct finding *doctor_report_as(struct doctor *doctor, enum severity severity, const char *check,
+                                 const char *cause, struct fault fault);
+void doctor_clear_findings(struct doctor *doctor);
+/* The findings that follow from no other, problems first. NULL without memory. */
+json_t *doctor_list_causes(const struct doctor *doctor, size_t *problems);
+/* The daemon's first entry for the peer whose host has that address, or NULL. */
+const json_t *doctor_find_peer(const struct doctor *doctor, const struct ip *ip);
 bool doctor_has_no_daemon(const struct doctor *doctor);
 bool doctor_is_own_address(const struct doctor *doctor, const struct ip *ip);
 

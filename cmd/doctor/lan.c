@@ -201,14 +201,16 @@ static void note_advert(struct doctor *doctor, struct link_scan *scan,
         authentication_matches(&captured->advert, instance, &doctor->spec->auth);
     const char *setting = mismatched_setting(instance, captured, host->password_agrees);
     if (setting)
-        doctor_report(
+        doctor_report_as(
             doctor, PROBLEM, "peer",
             TEXT("%s advertises the VIP %s with other settings, so each side would hold it: "
                  "%s differs",
                  IP_TEXT(sender), IP_TEXT(&address), setting),
-            TEXT("make %s agree on all nodes; if that host is of another cluster, choose "
-                 "another VIP",
-                 setting));
+            (struct fault){
+                FAULT_DROPPED, *sender,
+                TEXT("make %s agree on all nodes; if that host is of another cluster, choose "
+                     "another VIP",
+                     setting)});
 }
 
 static bool is_advertiser(const struct link_scan *scan, const struct ip *address)
@@ -357,13 +359,15 @@ static bool holds_here(const struct doctor *doctor, const struct instance_link *
 static void report_stranger(struct doctor *doctor, const struct link_scan *scan,
                             const struct other_host *host, const struct ip *advertiser)
 {
-    doctor_report(
+    doctor_report_as(
         doctor, scan->link->instance->advert_interval < LONGEST_WAIT ? PROBLEM : WARNING, "address",
         TEXT("the VIP %s is answered by another host (%s), from which no adverts arrive%s",
              IP_TEXT(&host->answered_for), MAC_TEXT(&host->mac),
              advertiser ? TEXT(", unless that is a NIC of %s", IP_TEXT(advertiser)) : ""),
-        "remove the address there, or choose another VIP; if it is a controller, let "
-        "protocol 112 pass from it and check its unicastPeers");
+        (struct fault){
+            FAULT_ADDRESS_IN_USE,
+            .fix = "remove the address there, or choose another VIP; if it is a controller, let "
+                   "protocol 112 pass from it and check its unicastPeers"});
 }
 
 static void evaluate(struct doctor *doctor, const struct link_scan *scan, msec_t recent)
@@ -388,11 +392,12 @@ static void evaluate(struct doctor *doctor, const struct link_scan *scan, msec_t
         else if (!holder)
             holder = advertiser;
         else if (!ip_equal(holder, advertiser))
-            doctor_report(
+            doctor_report_as(
                 doctor, PROBLEM, "address",
                 TEXT("split brain: both %s and %s hold the VIP %s", IP_TEXT(holder),
                      IP_TEXT(advertiser), IP_TEXT(&host->answered_for)),
-                "run the doctor on both: one of them does not hear or accept the other's adverts");
+                (struct fault){FAULT_TWO_HOLDERS, .fix = "run the doctor on both: one of them does "
+                                                         "not hear or accept the other's adverts"});
     }
 }
 

@@ -82,7 +82,8 @@ static void check_local_copies(struct doctor *doctor, const struct link_view *vi
 {
     struct error reason;
     if (link_view_check_vips(view, &reason) < 0) {
-        doctor_report(doctor, PROBLEM, "address", reason.message, "change virtualIPs");
+        doctor_report_as(doctor, PROBLEM, "address", reason.message,
+                         (struct fault){FAULT_INTERFACE, .fix = "change virtualIPs"});
         return;
     }
     /* The daemon's own always have a lifetime, and go by themselves once it is dead. */
@@ -123,8 +124,10 @@ bool doctor_check_link(struct doctor *doctor, const struct instance_settings *in
     const struct link *device =
         netlink_choose_link(doctor->netlink, instance, &(struct link){0}, &reason);
     if (!device) {
-        doctor_report(doctor, PROBLEM, "interface", reason.message,
-                      "set the instance's interface to one that `ip link` lists");
+        doctor_report_as(
+            doctor, PROBLEM, "interface", reason.message,
+            (struct fault){FAULT_INTERFACE,
+                           .fix = "set the instance's interface to one that `ip link` lists"});
         return false;
     }
 
@@ -137,8 +140,10 @@ bool doctor_check_link(struct doctor *doctor, const struct instance_settings *in
         (struct instance_link){instance, .vip_link = *device,
                                .address = link_view_target(&view, &instance->virtual_ips[0].ip)};
     if (link_view_describe_link(&view, &link->interface, &reason) < 0) {
-        doctor_report(doctor, PROBLEM, "interface", reason.message,
-                      fix_for_unusable(instance, device).text);
+        doctor_report_as(
+            doctor, PROBLEM, "interface", reason.message,
+            (struct fault){device->up && device->carrier ? FAULT_INTERFACE : FAULT_LINK_DOWN,
+                           .fix = fix_for_unusable(instance, device).text});
         return false;
     }
     for (size_t i = 0; i < instance->virtual_ip_count; i++)
@@ -177,7 +182,8 @@ static struct long_text describe_block(const struct filter_block *block)
 }
 
 /* Returns whether it is blocked. */
-static bool check_packet(struct doctor *doctor, const struct test_packet *packet, const char *what)
+static bool check_packet(struct doctor *doctor, const struct test_packet *packet, const char *what,
+                         struct fault fault)
 {
     struct filter_block block;
     int result = filter_find_block(&block, packet);
@@ -192,10 +198,12 @@ static bool check_packet(struct doctor *doctor, const struct test_packet *packet
     struct long_text way = text_format("%s", packet->outgoing ? "from this host" : "from outside");
     if (ip_is_set(peer) && !ip_is_multicast(peer))
         way = text_format("%s %s", packet->outgoing ? "to" : "from", IP_TEXT(peer));
-    doctor_report(
+    const struct long_text command = opening_command(&block, packet);
+    fault.fix = command.text;
+    doctor_report_as(
         doctor, PROBLEM, "firewall",
         TEXT("the firewall blocks %s %s, by %s", what, way.text, describe_block(&block).text),
-        opening_command(&block, packet).text);
+        fault);
     return true;
 }
 
@@ -242,13 +250,15 @@ static void check_exchange(struct doctor *doctor, const struct instance_link *li
     struct ip group = advert_group(instance->family), peers[MAX_PEERS];
     struct ip own = link->interface.source;
     size_t count = list_peers(doctor, link, peers);
+    const struct fault fault = {packet.protocol == VRRP_PROTOCOL ? FAULT_VRRP_BLOCKED
+                                                                 : FAULT_CHANNEL_BLOCKED};
 
     for (int outgoing = 0; outgoing <= 1; outgoing++) {
         packet.outgoing = outgoing;
         for (size_t i = 0; i < count; i++) {
             packet.source.ip = outgoing ? own : peers[i];
             packet.destination.ip = to_group ? group : outgoing ? peers[i] : own;
-            if (check_packet(doctor, &packet, what))
+            if (check_packet(doctor, &packet, what, fault))
                 break;
         }
     }
@@ -258,16 +268,18 @@ static void check_clients(struct doctor *doctor, const struct instance_link *lin
                           struct test_packet packet, uint16_t port)
 {
     const struct spec *spec = doctor->spec;
+    const struct fault fault = {FAULT_CLIENTS_BLOCKED, link->interface.source};
     packet.protocol = IPPROTO_TCP;
     packet.destination = (struct endpoint){link->instance->virtual_ips[0].ip, port};
     if (!spec_redirects(spec)) {
-        check_packet(doctor, &packet, TEXT("the API port (TCP %u)", port));
+        check_packet(doctor, &packet, TEXT("the API port (TCP %u)", port), fault);
         return;
     }
     packet.translated = (struct endpoint){link->address, spec_local_port(spec, port)};
     check_packet(doctor, &packet,
                  TEXT("the VIP's port %u, redirected to the %s port (TCP %u),", port,
-                      spec->disable_load_balancer ? "API" : "proxy", packet.translated.port));
+                      spec->disable_load_balancer ? "API" : "proxy", packet.translated.port),
+                 fault);
 }
 
 /* In a VRF some hooks see the interface and others the VRF, so it is left unknown. */

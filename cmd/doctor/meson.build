@@ -1,4 +1,5 @@
 sources += files(
+  'causes.c',
   'doctor.c',
   'findings.c',
   'host.c',

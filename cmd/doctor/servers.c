@@ -6,6 +6,7 @@
 #include "base/listening.h"
 #include "kube/kubeconfig.h"
 #include "kube/query.h"
+#include "kube/readyz.h"
 
 #include <errno.h>
 #include <netdb.h>
@@ -23,6 +24,7 @@ struct server_probes {
     struct server_probe {
         struct server_probes *all;
         struct endpoint address;
+        struct readyz_reader readyz;
     } probes[MAX_BACKENDS];
     size_t pending, serving;
     struct endpoint ready; /* one that answered 200; port 0 if none did */
@@ -32,12 +34,13 @@ static void check_expiry(struct doctor *doctor, const char *path, msec_t expires
 {
     msec_t left = expires_at - clock_wall();
     if (left < DAYS(28))
-        doctor_report(
+        doctor_report_as(
             doctor, left < DAYS(7) ? PROBLEM : WARNING, "kubeconfig",
             TEXT("the client certificate in %s %s %s%s", path, left < 0 ? "expired" : "expires in",
                  DURATION_TEXT(MAX(left, -left)), left < 0 ? " ago" : ""),
-            "renew it: restart k0s or k3s, or run `kubeadm certs renew admin.conf`; cplb picks "
-            "up the new file");
+            (struct fault){FAULT_KUBECONFIG, .fix = "renew it: restart k0s or k3s, or run `kubeadm "
+                                                    "certs renew admin.conf`; cplb picks "
+                                                    "up the new file"});
 }
 
 /* Returns its path if `config` was loaded. */
@@ -60,8 +63,11 @@ static const char *check_kubeconfig(struct doctor *doctor, struct kubeconfig *co
     if (result == -EACCES && !doctor_has_no_daemon(doctor) && geteuid() != 0)
         doctor_report(doctor, SKIPPED, "kubeconfig", error.message, "run the doctor as root");
     else if (result < 0)
-        doctor_report(doctor, PROBLEM, "kubeconfig", error.message,
-                      "point cplb.discovery.kubeconfig at a kubeconfig that the daemon can read");
+        doctor_report_as(
+            doctor, PROBLEM, "kubeconfig", error.message,
+            (struct fault){
+                FAULT_KUBECONFIG,
+                .fix = "point cplb.discovery.kubeconfig at a kubeconfig that the daemon can read"});
     else
         check_expiry(doctor, path, config->expires_at);
     return result < 0 ? NULL : path;
@@ -75,15 +81,40 @@ static void check_certificate(const struct server_probe *probe, const struct htt
         for (size_t j = 0; j < instance->virtual_ip_count; j++) {
             const struct ip *vip = &instance->virtual_ips[j].ip;
             if (!http_certificate_covers(result, vip))
-                doctor_report(doctor, PROBLEM, "certificate",
-                              TEXT("the serving certificate of %s has no SAN for the VIP %s, so "
-                                   "clients of the VIP refuse it",
-                                   ENDPOINT_TEXT(&probe->address), IP_TEXT(vip)),
-                              TEXT("add %s to spec.api.sans (k0s), apiServer.certSANs (kubeadm) or "
-                                   "--tls-san (k3s), and restart that server",
-                                   IP_TEXT(vip)));
+                doctor_report_as(
+                    doctor, PROBLEM, "certificate",
+                    TEXT("the serving certificate of %s has no SAN for the VIP %s, so "
+                         "clients of the VIP refuse it",
+                         ENDPOINT_TEXT(&probe->address), IP_TEXT(vip)),
+                    (struct fault){
+                        FAULT_CERTIFICATE, probe->address.ip,
+                        TEXT("add %s to spec.api.sans (k0s), apiServer.certSANs (kubeadm) or "
+                             "--tls-san (k3s), and restart that server",
+                             IP_TEXT(vip))});
         }
     }
+}
+
+static void report_not_serving(const struct server_probe *probe, const struct http_result *result)
+{
+    struct doctor *doctor = probe->all->doctor;
+    const json_t *peer = doctor_find_peer(doctor, &probe->address.ip);
+    const char *fix = "check that API server, and any firewall on the way to it";
+    if (result->status != 0)
+        fix = "read that API server's log";
+    else if (strcmp(json_text_at(peer, "state"), "stopped") == 0)
+        fix = "that controller was stopped; start it, or if it is gone for good, take it out of "
+              "cplb.backends";
+    doctor_report_as(doctor, WARNING, "backend",
+                     TEXT("%s does not serve: %s%s", ENDPOINT_TEXT(&probe->address), result->cause,
+                          readyz_describe(&probe->readyz).text),
+                     (struct fault){FAULT_BACKEND, probe->address.ip, fix});
+}
+
+static bool on_body(void *context, UNUSED int status, const char *data, size_t size)
+{
+    readyz_read(&((struct server_probe *)context)->readyz, data, size);
+    return true;
 }
 
 static void on_result(void *context, const struct http_result *result)
@@ -100,19 +131,19 @@ static void on_result(void *context, const struct http_result *result)
     bool refused_us =
         result->status == 401 || (https && all->kubeconfig && result->outcome == HTTP_TLS_FAILED);
     if (refused_us && all->kubeconfig)
-        doctor_report(
+        doctor_report_as(
             all->doctor, PROBLEM, "kubeconfig",
             TEXT("%s does not work with %s: %s", all->kubeconfig, address.text, result->cause),
-            "point cplb.discovery.kubeconfig at a current kubeconfig of this cluster");
+            (struct fault){
+                FAULT_KUBECONFIG,
+                .fix = "point cplb.discovery.kubeconfig at a current kubeconfig of this cluster"});
     bool serves =
         https ? refused_us || result->status == 200 || result->status == 403 : result->connected;
     all->serving += serves;
     if (result->status == 200)
         all->ready = probe->address;
     if (!serves)
-        doctor_report(all->doctor, WARNING, "backend",
-                      TEXT("%s does not serve: %s", address.text, result->cause),
-                      "check that API server, and any firewall on the way to it");
+        report_not_serving(probe, result);
 }
 
 static void start_probe(struct server_probes *all, struct server_probe *probe,
@@ -138,6 +169,7 @@ static void start_probe(struct server_probes *all, struct server_probe *probe,
         .fresh = true,
         .timeout = PROBE_TIMEOUT,
         .context = probe,
+        .on_body = on_body,
         .on_done = on_result,
     };
     struct http_transfer *transfer;
@@ -226,8 +258,11 @@ void doctor_check_servers(struct doctor *doctor)
         doctor_report(doctor, SKIPPED, "backend", error.message, "run the doctor again");
     /* Before the daemon's first start, the API servers are often not there yet either. */
     else if (all.serving == 0 && doctor->status)
-        doctor_report(doctor, PROBLEM, "backend", "no API server serves this host",
-                      "start one, or correct the routes that `cplb routes list` shows");
+        doctor_report_as(
+            doctor, PROBLEM, "backend", "no API server serves this host",
+            (struct fault){FAULT_NO_BACKEND,
+                           .fix =
+                               "start one, or correct the routes that `cplb routes list` shows"});
     kubeconfig_clear(&all.config);
 }
 

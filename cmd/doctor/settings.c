@@ -1,6 +1,8 @@
 /* What the spec alone shows, and what the running daemon says of itself. */
 #include "cmd/doctor/findings.h"
 
+#include "base/events.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -24,41 +26,63 @@ void doctor_check_settings(struct doctor *doctor)
                           "edit that line, then: cplb reload");
 }
 
+/* Unset where there is none. */
+static struct ip ip_at(const json_t *object, const char *key)
+{
+    struct ip ip;
+    return ip_parse(&ip, json_text_at(object, key)) < 0 ? (struct ip){0} : ip;
+}
+
+/* One that said goodbye is no fault. */
+static void check_peer(struct doctor *doctor, const json_t *peer)
+{
+    const char *state = json_text_at(peer, "state");
+    if (json_flag_at(peer, "channel") || strcmp(state, "stopped") == 0)
+        return;
+    doctor_report_as(
+        doctor, WARNING, "peer",
+        TEXT("%s does not answer on the peer port, so there is no fast takeover or "
+             "handover with it",
+             json_text_at(peer, "address")),
+        (struct fault){
+            FAULT_PEER_SILENT, ip_at(peer, "address"),
+            TEXT("run the doctor there: start cplb if it is not running, and else let UDP port %u "
+                 "pass; keepalived has no peer port",
+                 doctor->spec->failover.peer_port)});
+}
+
 static void check_instance(struct doctor *doctor, const json_t *instance)
 {
     int vrid = (int)json_number_at(instance, "vrid");
     if (strcmp(json_text_at(instance, "state"), "fault") == 0)
-        doctor_report(doctor, PROBLEM, "daemon",
-                      TEXT("vrid %d is in fault: %s", vrid, json_text_at(instance, "cause")),
-                      "mend that cause; the instance then returns by itself");
+        doctor_report_as(
+            doctor, PROBLEM, "daemon",
+            TEXT("vrid %d is in fault: %s", vrid, json_text_at(instance, "cause")),
+            (struct fault){FAULT_NO_HOLDER,
+                           .fix = "mend that cause; the instance then returns by itself"});
 
     size_t index;
     const json_t *peer;
     json_array_foreach (json_object_get(instance, "peers"), index, peer)
-        if (json_is_false(json_object_get(peer, "channel")))
-            doctor_report(
-                doctor, WARNING, "peer",
-                TEXT("%s does not answer on the peer port, so there is no fast takeover or "
-                     "handover with it",
-                     json_text_at(peer, "address")),
-                TEXT("unless it is down or runs keepalived, open UDP port %u on the way to "
-                     "it, and run the doctor there",
-                     doctor->spec->failover.peer_port));
+        check_peer(doctor, peer);
 }
 
 static void check_external(struct doctor *doctor, const json_t *external)
 {
     const char *program = json_text_at(external, "type"), *path = json_text_at(external, "path");
     if (json_is_false(json_object_get(external, "listening")))
-        doctor_report(
+        doctor_report_as(
             doctor, PROBLEM, "external",
             TEXT("%s does not answer on port %d", program, (int)json_number_at(external, "port")),
-            TEXT("start or restart it with the configuration %s", path));
+            (struct fault){FAULT_EXTERNAL,
+                           .fix = TEXT("start or restart it with the configuration %s", path)});
     if (strcmp(json_text_at(external, "state"), "failed") == 0)
-        doctor_report(
+        doctor_report_as(
             doctor, PROBLEM, "external",
             TEXT("%s is not following the backends: %s", program, json_text_at(external, "cause")),
-            "let the daemon write cplb.external.path and run cplb.external.reload");
+            (struct fault){
+                FAULT_EXTERNAL_FILE,
+                .fix = "let the daemon write cplb.external.path and run cplb.external.reload"});
 }
 
 static bool comes_from_spec(const struct spec *spec, const char *warning)
@@ -67,6 +91,32 @@ static bool comes_from_spec(const struct spec *spec, const char *warning)
         if (strstr(warning, strstr(spec->warnings[i], ": ")))
             return true;
     return false;
+}
+
+static void report_warning(struct doctor *doctor, const char *cause, struct fault fault)
+{
+    bool mismatch = fault.kind == FAULT_MISMATCH;
+    if (comes_from_spec(doctor->spec, cause))
+        return;
+    if (!fault.fix)
+        fault.fix = "`cplb status` shows the transitions that led to it";
+    struct finding *finding = doctor_report_as(doctor, mismatch ? PROBLEM : WARNING,
+                                               mismatch ? "peer" : "daemon", cause, fault);
+    if (finding)
+        finding->from_daemon = true;
+}
+
+static void check_warnings(struct doctor *doctor)
+{
+    const json_t *details = json_object_get(doctor->status, "warningDetails"), *item;
+    size_t index;
+    json_array_foreach (details, index, item)
+        report_warning(doctor, json_text_at(item, "cause"),
+                       (struct fault){fault_named(json_text_at(item, "kind")), ip_at(item, "node"),
+                                      json_string_value(json_object_get(item, "fix"))});
+    /* An older daemon gives only the text. */
+    json_array_foreach (details ? NULL : json_object_get(doctor->status, "warnings"), index, item)
+        report_warning(doctor, json_text(item), (struct fault){FAULT_OTHER});
 }
 
 void doctor_check_daemon(struct doctor *doctor)
@@ -81,8 +131,5 @@ void doctor_check_daemon(struct doctor *doctor)
                TEXT("%016" PRIx64, doctor->spec->digest)) != 0)
         doctor_report(doctor, WARNING, "daemon",
                       "the daemon runs with other settings than these files have", "cplb reload");
-    json_array_foreach (json_object_get(doctor->status, "warnings"), index, item)
-        if (json_is_string(item) && !comes_from_spec(doctor->spec, json_string_value(item)))
-            doctor_report(doctor, WARNING, "daemon", json_string_value(item),
-                          "`cplb status` shows the transitions that led to it");
+    check_warnings(doctor);
 }

@@ -76,7 +76,7 @@ static int run_connections(const struct arguments *arguments)
 const struct command status_command = {
     .name = "status",
     .usage = "[--json] [--watch]",
-    .summary = "Show the holder, peers, backends, recent transitions and warnings",
+    .summary = "Show a verdict, the holder, peers, backends, transitions and warnings",
     .details =
         "--watch redraws every second and outlasts a restart of the daemon; with --json it\n"
         "prints one object a line. Colour is used only on a terminal, and not under NO_COLOR.",

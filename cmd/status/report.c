@@ -48,9 +48,9 @@ static enum colour colour_of(const char *state)
         const char *state;
         enum colour colour;
     } colours[] = {
-        {"master", GREEN},     {"up", GREEN},       {"unready", YELLOW},
-        {"unchecked", YELLOW}, {"drained", YELLOW}, {"fault", RED},
-        {"down", RED},         {"dead", RED},       {"silent", YELLOW},
+        {"master", GREEN},   {"up", GREEN},      {"unready", YELLOW},  {"unchecked", YELLOW},
+        {"drained", YELLOW}, {"fault", RED},     {"down", RED},        {"dead", RED},
+        {"silent", YELLOW},  {"healthy", GREEN}, {"degraded", YELLOW},
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(colours); i++)
@@ -269,6 +269,10 @@ int report_status(const struct terminal *terminal, const json_t *status)
     const char *mode = json_text_at(status, "mode");
     int result = 0;
 
+    const char *verdict = json_text_at(status, "verdict");
+    if (*verdict)
+        terminal_line(terminal, colour_of(verdict), "%s: %s", verdict,
+                      json_text_at(status, "verdictCause"));
     terminal_line(terminal, BOLD, "cplb %s, %s on %s, up %s", json_text_at(status, "version"),
                   strcmp(mode, "run") == 0 ? "controller" : mode, json_text_at(status, "node"),
                   age_of(status, status, "startedAt").text);

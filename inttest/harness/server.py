@@ -55,9 +55,12 @@ class Server:
         wait_until(lambda: "listening" in self.process.log(), f"the server on {self.host}",
                    self.host.timeout)
 
-    def set_readyz(self, status: int = 200, delay: float = 0) -> None:
-        """How /readyz answers from now on. With `delay=math.inf` it hangs."""
-        self.host.write(self._directory / "readyz", f"{status} {delay}")
+    def set_readyz(self, status: int = 200, delay: float = 0, failing: str = "") -> None:
+        """How /readyz answers from now on. With `delay=math.inf` it hangs.
+
+        `failing` has the names of the checks that its body reports as failed.
+        """
+        self.host.write(self._directory / "readyz", f"{status} {delay} {failing}")
 
     def freeze(self) -> None:
         """The kernel still accepts connections, but nothing answers on them."""

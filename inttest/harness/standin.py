@@ -8,8 +8,9 @@ The client speaks first, with or without TLS, in HTTP or in lines:
     BULK n    sends n bytes, counting from 0 to 250 over and over, and closes
     SINK      reads until the client half-closes, and answers with the length and the CRC-32
 
-/readyz answers as the file DIRECTORY/readyz says: a status, then perhaps seconds of delay. Other
-paths answer with the name. The script stands alone, and imports little so as to start quickly.
+/readyz answers as the file DIRECTORY/readyz says: a status, seconds of delay, and any checks that
+fail. Other paths answer with the name. The script stands alone, and imports little so as to start
+quickly.
 """
 
 import socket
@@ -40,23 +41,25 @@ class StandIn:
             context = self.tls
         return context.wrap_socket(connection, server_side=True)
 
-    def readiness(self) -> int:
+    def readiness(self) -> tuple[int, bytes]:
         """Reads the file again while it delays, so that a hang ends when the test says so."""
         start = time.monotonic()
         while True:
             with open(f"{self.directory}/readyz") as file:
-                status, delay = file.read().split()
+                status, delay, *failing = file.read().split()
             if time.monotonic() - start >= float(delay):
-                return int(status)
+                body = "".join(f"[+]ping ok\n[-]{name} failed: reason withheld\n"
+                               for name in failing)
+                return int(status), body.encode() or self.name
             time.sleep(0.1)
 
     def answer_http(self, connection: socket.socket, reader: BufferedReader, path: bytes) -> bool:
         keep_open = True
         while header := reader.readline().strip():
             keep_open &= header.lower() != b"connection: close"
-        status = self.readiness() if path.startswith(b"/readyz") else 200
+        status, body = self.readiness() if path.startswith(b"/readyz") else (200, self.name)
         connection.sendall(b"HTTP/1.1 %d Stand-in\r\nContent-Length: %d\r\n\r\n%s"
-                           % (status, len(self.name), self.name))
+                           % (status, len(body), body))
         return keep_open
 
     def answer(self, connection: socket.socket, reader: BufferedReader) -> bool:
