@@ -6,9 +6,10 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from inttest.harness import (VIP, VIP6, Cluster, Stream, Traffic, ask_name, holds_for, http_get,
-                             make_spec, spread, wait_until)
+                             make_spec, shapes, spread, wait_until)
 from inttest.test_compatibility import new, old, start_cluster  # noqa: F401
 from inttest.test_external import start_cluster as start_external
+from inttest.test_shapes import SHAPES
 
 DIRECT = {"disableLoadBalancer": True}
 DECISION_TIME = 4  # in which a failing node would have given the VIP away
@@ -16,10 +17,10 @@ slow = pytest.mark.slow
 
 
 @contextmanager
-def firewall(*hosts, rule="tcp dport 6444 drop", hook="input"):
+def firewall(*hosts, rule="tcp dport 6444 drop", hook="input", priority=0):
     for host in hosts:
         host.run("nft -f -", stdin="table inet wall { chain wall { "
-                 f"type filter hook {hook} priority 0; {rule}; }}; }}")
+                 f"type filter hook {hook} priority {priority}; {rule}; }}; }}")
     yield
     for host in hosts:
         host.run("nft delete table inet wall")
@@ -287,3 +288,40 @@ def test_the_released_version_is_untested_and_comes_second(lab, old, new):  # no
             wait_until(lambda: instance(holder)["canServe"])
             holds_for(lambda: cluster.holders() == [lab.c2], DECISION_TIME)
     assert not cluster.daemons[lab.c3].warnings()
+
+
+@slow
+@pytest.mark.parametrize("ipv6", [False, True], ids=["ipv4", "ipv6"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_shape_of_host_is_checked(lab, shape, ipv6):
+    for host in lab.controllers:
+        host.sysctl("net.ipv4.ip_forward", 1)
+    cluster = shape(lab, lab.controllers, ipv6=ipv6, unicast=shape.needs_unicast).start()
+    holder = cluster.settle()
+    wait_for_verdicts(cluster)
+    assert not any("unreachable" in daemon.log() for daemon in cluster.daemons.values())
+    with firewall(holder):
+        wait_for_move(cluster, holder)
+        cluster.wait_for_service(lab.client)
+
+
+@slow
+def test_checks_that_only_rp_filter_drops_raise_no_alarm(lab):
+    for host in lab.controllers:
+        host.sysctl("net.ipv4.conf.all.rp_filter", 1)
+    cluster = shapes.BareNic(lab, lab.controllers, ipv6=False, unicast=True).start()
+    holder = cluster.daemons[cluster.settle()]
+    assert_nothing_moves(cluster)
+    assert instance(holder)["checks"]["sent"] > 60 and not instance(holder)["checks"]["passed"]
+    assert not holder.warnings() and ask_name(lab.client, cluster.vip)
+
+
+@slow
+def test_a_fault_that_follows_the_vip_does_not_keep_it_moving(lab):
+    cluster, holder = start(lab, count=2)
+    first = moves(cluster)[0]
+    with firewall(*cluster.hosts, rule=f"ip daddr {VIP} fib daddr type local drop",
+                  hook="prerouting", priority=-300):
+        wait_until(lambda: moves(cluster)[0] == first + 4, timeout=60)
+        wait_for_verdicts(cluster, [holder])
+        assert_nothing_moves(cluster, 2 * DECISION_TIME)

@@ -10,8 +10,9 @@ enum {
     REPORT_REPEATS = 4,   /* of one that has changed, a tick or two apart */
     REPORT_INTERVALS = 2, /* between unchanged ones */
     HOLD_REPORTS = 10,
-    /* A change that all nodes share is seen an interval apart, and then has to be reported. */
     REPORT_MARGIN = 700,
+    MAX_RELAPSES = 2,
+    RELAPSE_DELAY = MINUTES(10),
 };
 
 #define for_each_path_peer(peer, table)                                                            \
@@ -183,6 +184,12 @@ static struct path_result result_of(const struct path_table *table, const struct
 
 /* Verdicts */
 
+/* A change that all nodes share is seen up to an interval apart, and then has to be reported. */
+static msec_t settling_time(const struct path_table *table)
+{
+    return table->view.interval + REPORT_MARGIN;
+}
+
 static enum reach best_of_peers(const struct path_table *table, const struct path_peer *except)
 {
     enum reach best = REACH_UNTESTED;
@@ -219,6 +226,25 @@ static struct path_result judge_self(const struct path_table *table)
     return (struct path_result){REACH_PENDING}; /* it is of an endpoint that this node had */
 }
 
+static void count_relapses(struct path_table *table, msec_t now)
+{
+    bool fails = reach_is_failure(table->verdict.reach);
+    msec_t detection = settling_time(table) + (msec_t)PATH_FALL * PATH_TICK;
+    if (table->yields && table->view.holds_vip) {
+        table->yielded_at = now;
+    } else if (table->yielded_at && !fails) {
+        table->relapses += now - table->yielded_at < settling_time(table);
+        table->yielded_at = 0;
+    }
+
+    if (fails || !table->view.holds_vip)
+        table->serving_since = 0;
+    else if (!table->serving_since)
+        table->serving_since = now;
+    else if (now - table->serving_since > 2 * detection)
+        table->relapses = 0;
+}
+
 static void judge(struct path_table *table, msec_t now)
 {
     table->verdict = judge_self(table);
@@ -228,8 +254,11 @@ static void judge(struct path_table *table, msec_t now)
         table->worse_since = 0;
     else if (!table->worse_since)
         table->worse_since = now;
-    table->yields =
-        table->worse_since && now - table->worse_since >= table->view.interval + REPORT_MARGIN;
+
+    bool damped = table->view.holds_vip && table->relapses >= MAX_RELAPSES;
+    table->yields = table->worse_since &&
+                    now - table->worse_since >= (damped ? RELAPSE_DELAY : settling_time(table));
+    count_relapses(table, now);
 }
 
 int path_table_confirm(struct path_table *table, const struct ip *address, msec_t since, msec_t now,
@@ -256,7 +285,7 @@ int path_table_confirm(struct path_table *table, const struct ip *address, msec_
     if (reach_is_failure(failure->reach) && failure->reach < best)
         return -EHOSTUNREACH;
     /* Either the other peers have yet to notice, or the fault is on this node's side. */
-    return failed_at && now - failed_at < table->view.interval + REPORT_MARGIN ? -EINPROGRESS : 0;
+    return failed_at && now - failed_at < settling_time(table) ? -EINPROGRESS : 0;
 }
 
 /* Reports */

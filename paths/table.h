@@ -9,6 +9,7 @@
  *
  * - Failure is counted in checks and not in time, so a stall of this node is nobody's failure.
  * - A node yields only to one with a better verdict, so some node always counts as able to serve.
+ * - A fault that follows the VIP from node to node does not keep it moving.
  * - A node that sends no reports is untested, and never unreachable.
  */
 #pragma once
@@ -28,6 +29,7 @@ struct path_view {
     uint16_t local_ports[PATH_MAX_ENDPOINTS];
     struct ip ipv4, ipv6; /* the sources of its checks, or unset */
     msec_t interval;      /* between the checks of an endpoint */
+    bool holds_vip;
     /* Only the holder has the endpoints after the first, so theirs is no fault that a move mends.
      */
     bool holder_only;
@@ -74,6 +76,9 @@ struct path_table {
     struct path_result verdict; /* on this node */
     msec_t worse_since;         /* than some peer, or 0 */
     bool yields;                /* it has been for long enough, and is not to hold the VIPs */
+    msec_t yielded_at;          /* when it last did so as the holder, or 0 */
+    msec_t serving_since;       /* as a holder that is reached, or 0 */
+    unsigned relapses;          /* failures in a row that ended as soon as the VIPs had left */
     uint64_t checks_sent, checks_passed;
 };
 

@@ -13,6 +13,7 @@ foreach folder : [
   'flows',
   'kube',
   'nft',
+  'paths',
   'peers',
   'proxy',
   'spec',

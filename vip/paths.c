@@ -70,8 +70,7 @@ static void add_endpoint(struct path_view *view, const struct ip *ip, struct nft
     view->target.endpoints[view->target.count++] = (struct endpoint){*ip, port.vip};
 }
 
-/* Each port and each VIP once. Without the redirect, a backup can answer only at its own address.
- */
+/* Each port and each VIP once. Without the redirect, a backup answers only at its own address. */
 static void list_endpoints(const struct vip_instance *instance, struct path_view *view)
 {
     const struct nft_settings *redirect = &instance->config->redirect;
@@ -99,6 +98,7 @@ static void take_view(const struct paths *paths, const struct vip_instance *inst
     *view = (struct path_view){
         .target.mac = report->vip_link.mac,
         .interval = paths->interval,
+        .holds_vip = instance->master,
         .may_refuse = !instance->config->balances,
         .may_drop = report->arrival.peers_elsewhere, /* as strict rp_filter does, to checks alone */
     };

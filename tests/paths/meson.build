@@ -1,0 +1,1 @@
+unit_tests += ['paths/report_test.c', 'paths/table_test.c']
