@@ -32,11 +32,6 @@ int ip_compare(const struct ip *a, const struct ip *b)
     return memcmp(a->bytes, b->bytes, ip_size(a));
 }
 
-bool ip_equal(const struct ip *a, const struct ip *b)
-{
-    return ip_compare(a, b) == 0;
-}
-
 bool ip_is_set(const struct ip *ip)
 {
     return ip->family != AF_UNSPEC;

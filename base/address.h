@@ -6,6 +6,7 @@
 #include <netinet/in.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 struct ip {
     uint8_t family;    /* AF_INET, AF_INET6, or AF_UNSPEC for none */
@@ -44,10 +45,19 @@ union socket_address {
     struct sockaddr_in6 v6;
 };
 
+/* Inline, since it is the inner loop of most searches. */
+static inline bool ip_equal(const struct ip *a, const struct ip *b)
+{
+    if (a->family != b->family)
+        return false;
+    if (a->family == AF_INET)
+        return memcmp(a->bytes, b->bytes, sizeof(struct in_addr)) == 0;
+    return a->family != AF_INET6 || memcmp(a->bytes, b->bytes, sizeof(struct in6_addr)) == 0;
+}
+
 struct ip ip_from_bytes(int family, const void *bytes);
 size_t ip_size(const struct ip *ip); /* 4, 16, or 0 for none */
 int ip_compare(const struct ip *a, const struct ip *b);
-bool ip_equal(const struct ip *a, const struct ip *b);
 bool ip_is_set(const struct ip *ip);
 bool ip_is_any(const struct ip *ip); /* 0.0.0.0, :: or none */
 bool ip_is_loopback(const struct ip *ip);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <linux/if_addr.h>
 #include <linux/rtnetlink.h>
+#include <stdlib.h>
 #include <string.h>
 
 bool prefix_is_single(const struct prefix *prefix)
@@ -146,8 +147,42 @@ bool network_needs_routes(const struct network *network, const struct instance_s
     return candidates > 1;
 }
 
+/* Where the address is, or would be. Fibonacci hashing, and linear probing. */
+static struct ip *index_slot(const struct instances *instances, const struct ip *ip)
+{
+    uint32_t words[4] = {0};
+    memcpy(words, ip->bytes, ip->family == AF_INET ? sizeof(*words) : sizeof(words));
+    uint32_t hash = ntohl(words[0] ^ words[1] ^ words[2] ^ words[3]) * 0x9e3779b9U;
+    size_t slot = hash >> (32 - instances->index_bits);
+    while (ip_is_set(&instances->index[slot]) && !ip_equal(&instances->index[slot], ip))
+        slot = (slot + 1) % ((size_t)1 << instances->index_bits);
+    return &instances->index[slot];
+}
+
+int instances_index(struct instances *instances)
+{
+    size_t vip_count = 0;
+    for (size_t i = 0; i < instances->count; i++)
+        vip_count += instances->items[i].virtual_ip_count;
+    instances->index_bits = 1;
+    while ((size_t)1 << instances->index_bits < 2 * vip_count)
+        instances->index_bits++;
+    instances->index = calloc((size_t)1 << instances->index_bits, sizeof(*instances->index));
+    if (!instances->index)
+        return -ENOMEM;
+
+    for (size_t i = 0; i < instances->count; i++) {
+        const struct instance_settings *instance = &instances->items[i];
+        for (size_t j = 0; j < instance->virtual_ip_count; j++)
+            *index_slot(instances, &instance->virtual_ips[j].ip) = instance->virtual_ips[j].ip;
+    }
+    return 0;
+}
+
 bool instances_have_vip(const struct instances *instances, const struct ip *ip)
 {
+    if (instances->index)
+        return ip_is_set(index_slot(instances, ip));
     for (size_t i = 0; i < instances->count; i++)
         if (settings_have_vip(&instances->items[i], ip))
             return true;

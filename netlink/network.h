@@ -52,8 +52,12 @@ struct network {
 struct instances {
     const struct instance_settings *items;
     size_t count;
+    struct ip *index; /* a hash table of the VIPs, or NULL */
+    unsigned index_bits;
 };
 
+/* For whoever asks of each address, for each instance, whether it is a VIP. Free `index`. */
+int instances_index(struct instances *instances);
 bool instances_have_vip(const struct instances *instances, const struct ip *ip);
 /* A /32 or a /128. */
 bool prefix_is_single(const struct prefix *prefix);

@@ -81,6 +81,7 @@ static void table_free(struct address_table *table)
 {
     if (!table)
         return;
+    free(table->instances.index);
     free(table->settings);
     free(table->paths);
     free(table);
@@ -102,6 +103,10 @@ static struct address_table *table_new(const struct instances *instances, struct
         table->settings[i] = instances->items[i];
         table->entries[i].address =
             (struct vip_address){netlink, &table->instances, &table->settings[i]};
+    }
+    if (instances_index(&table->instances) < 0) {
+        table_free(table);
+        return NULL;
     }
     return table;
 }
