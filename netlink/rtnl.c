@@ -9,6 +9,7 @@
 #include <linux/ip.h>
 #include <stdalign.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     EVENTS_PER_READ = 256,
@@ -338,26 +339,45 @@ static bool has_secondaries(const struct network *network, const struct link_add
     return false;
 }
 
-int netlink_remove_address(struct netlink *netlink, const struct link_address *address)
+static int delete_address(struct netlink *netlink, const struct link_address *address)
 {
-    const struct link_address target = *address;
-    bool promote = false;
-    int result = 0;
-    if (target.prefix.ip.family == AF_INET && !(target.flags & IFA_F_SECONDARY)) {
-        netlink_invalidate(netlink); /* no event tells of promote_secondaries */
-        if ((result = netlink_update(netlink)) < 0)
-            return result;
-        promote = has_secondaries(&netlink->network, &target);
-    }
-    if (promote && (result = set_promotion(netlink, target.ifindex, true)) < 0)
-        return result;
-    result =
-        request_send(netlink->requests,
-                     address_request(RTM_DELADDR, 0, target.ifindex, &target.prefix), NULL, NULL);
-    if (promote)
-        set_promotion(netlink, target.ifindex, false);
+    int result = request_send(netlink->requests,
+                              address_request(RTM_DELADDR, 0, address->ifindex, &address->prefix),
+                              NULL, NULL);
     netlink->stale |= ADDRESSES;
     return result == -EADDRNOTAVAIL || result == -ENODEV || result == -ENXIO ? 0 : result;
+}
+
+/* Another address may take its place, so the snapshot is read again. */
+static int remove_primary(struct netlink *netlink, struct link_address primary)
+{
+    netlink_invalidate(netlink); /* no event tells of promote_secondaries */
+    int result = netlink_update(netlink);
+    if (result < 0)
+        return result;
+    bool promote = has_secondaries(&netlink->network, &primary);
+    if (promote && (result = set_promotion(netlink, primary.ifindex, true)) < 0)
+        return result;
+    result = delete_address(netlink, &primary);
+    if (promote)
+        set_promotion(netlink, primary.ifindex, false);
+    return result < 0 ? result : netlink_update(netlink);
+}
+
+int netlink_remove_address(struct netlink *netlink, const struct link_address *address)
+{
+    if (address->prefix.ip.family == AF_INET && !(address->flags & IFA_F_SECONDARY) &&
+        !prefix_is_single(&address->prefix))
+        return remove_primary(netlink, *address);
+
+    int result = delete_address(netlink, address);
+    if (result < 0)
+        return result;
+    struct network *network = &netlink->network;
+    size_t index = address - network->addresses;
+    memmove(&network->addresses[index], address + 1,
+            (--network->address_count - index) * sizeof(*address));
+    return 0;
 }
 
 struct label_list {
@@ -393,18 +413,6 @@ int netlink_list_labels(struct netlink *netlink, struct address_label **labels, 
     *labels = list.items;
     *count = result < 0 ? 0 : list.count;
     return result == -EOPNOTSUPP ? 0 : MIN(result, 0); /* that is a kernel without IPv6 */
-}
-
-int netlink_get_label(struct netlink *netlink, const struct ip *ip, uint32_t *label)
-{
-    struct address_label *labels;
-    size_t count, i = 0;
-    int result = netlink_list_labels(netlink, &labels, &count);
-    while (i < count && !ip_equal(&labels[i].ip, ip))
-        i++;
-    *label = i < count ? labels[i].label : 0;
-    free(labels);
-    return result < 0 || i < count ? result : -ENOENT;
 }
 
 static int send_label(struct netlink *netlink, int type, const struct ip *ip, uint32_t label)

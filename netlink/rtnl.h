@@ -32,11 +32,14 @@ const struct link *netlink_choose_link(struct netlink *netlink,
                                        const struct instance_settings *instance,
                                        const struct link *last, struct error *reason);
 
-/* Adds the address, or renews it. */
+/* Adds the address, or renews it. The snapshot shows it after the next update. */
 int netlink_lease(struct netlink *netlink, const struct lease *lease);
 /* Waits until a new address is local to every socket, old ones too; -EAGAIN at the deadline. */
 int netlink_await_local(struct netlink *netlink, int ifindex, const struct ip *ip, msec_t deadline);
-/* Removes that address and no other, and ends all pointers into the snapshot. Gone is success. */
+/*
+ * Removes an address of the snapshot, and no other, from there and from the kernel. That ends all
+ * pointers into the snapshot. Gone is success.
+ */
 int netlink_remove_address(struct netlink *netlink, const struct link_address *address);
 
 struct address_label {
@@ -44,9 +47,7 @@ struct address_label {
     uint32_t label;
 };
 
-/* The labels of single IPv6 addresses. The caller frees the list, even on failure. */
+/* The labels of single IPv6 addresses (RFC 6724). The caller frees the list, even on failure. */
 int netlink_list_labels(struct netlink *netlink, struct address_label **labels, size_t *count);
-/* The label of exactly this IPv6 address in source selection (RFC 6724), or -ENOENT. */
-int netlink_get_label(struct netlink *netlink, const struct ip *ip, uint32_t *label);
 /* NULL removes it. */
 int netlink_set_label(struct netlink *netlink, const struct ip *ip, const uint32_t *label);

@@ -48,10 +48,6 @@ static int remove_misplaced(struct netlink *netlink, const struct link_view *vie
                             struct vip_changes *changes, struct error *error)
 {
     for (int i = 0; i <= 2 * MAX_VIRTUAL_IPS; i++) {
-        /* An old snapshot is better than none: a wrong guess is corrected by the next pass. */
-        int read = netlink_update(netlink);
-        if (read < 0 && i > 0)
-            return error_system(error, read, "cannot read the host's addresses");
         const struct link_address *address = find_misplaced(view, holding);
         if (!address)
             return 0;

@@ -79,7 +79,7 @@ struct vip_changes {
     unsigned missing; /* of those added, how many were not there in some other form */
 };
 
-/* The steps of the above. The view must be of `netlink`'s snapshot. */
+/* The steps of the above. The view must be of `netlink`'s snapshot, which the caller updates. */
 int vips_hold(struct netlink *netlink, const struct link_view *view, bool renew,
               struct vip_changes *changes, struct error *error);
 int vips_release(struct netlink *netlink, const struct link_view *view, struct vip_changes *changes,

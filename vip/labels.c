@@ -3,6 +3,7 @@
 #include "base/json.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 /* Unset if the record has none. */
 static struct ip address_of(const json_t *record)
@@ -13,26 +14,31 @@ static struct ip address_of(const json_t *record)
 
 static bool is_recorded(const json_t *records, const struct ip *address)
 {
-    for (size_t i = 0; i < json_array_size(records); i++) {
-        struct ip recorded = address_of(json_array_get(records, i));
-        if (ip_equal(&recorded, address))
+    const struct address_text wanted = ip_format(address);
+    for (size_t i = 0; i < json_array_size(records); i++)
+        if (strcmp(json_text_at(json_array_get(records, i), "address"), wanted.text) == 0)
             return true;
-    }
     return false;
 }
 
-static int place(json_t *records, struct netlink *netlink, const struct ip *address,
-                 uint32_t wanted)
+/* NULL if it has none. */
+static const uint32_t *label_of(const struct ip *address, const struct address_label *labels,
+                                size_t count)
 {
-    uint32_t found = 0;
-    int result = netlink_get_label(netlink, address, &found);
-    if (result < 0 && result != -ENOENT)
-        return result;
+    for (size_t i = 0; i < count; i++)
+        if (ip_equal(&labels[i].ip, address))
+            return &labels[i].label;
+    return NULL;
+}
+
+static int place(json_t *records, struct netlink *netlink, const struct ip *address,
+                 const uint32_t *found, uint32_t wanted)
+{
     /* Our own value is taken for a leftover, of a dead daemon or of k0s. */
-    bool right = result == 0 && found == wanted;
+    bool right = found && *found == wanted;
     if (!is_recorded(records, address)) {
         json_t *record = json_pack("{s:s, s:b, s:I}", "address", IP_TEXT(address), "displaced",
-                                   result == 0 && !right, "former", (json_int_t)found);
+                                   found && !right, "former", (json_int_t)(found ? *found : 0));
         if (json_array_append_new(records, record) < 0)
             return -ENOMEM;
     }
@@ -41,16 +47,22 @@ static int place(json_t *records, struct netlink *netlink, const struct ip *addr
 
 int labels_reconcile(json_t *records, struct netlink *netlink, const struct instances *instances)
 {
-    int failure = 0;
+    struct address_label *labels;
+    size_t count;
+    int listed = netlink_list_labels(netlink, &labels, &count), failure = 0;
     for (size_t i = 0; i < instances->count; i++) {
         const struct instance_settings *instance = &instances->items[i];
         for (size_t j = 0; j < instance->virtual_ip_count; j++) {
             const struct ip *vip = &instance->virtual_ips[j].ip;
+            if (vip->family != AF_INET6)
+                continue;
+            const uint32_t *found = label_of(vip, labels, count);
             int result =
-                vip->family == AF_INET6 ? place(records, netlink, vip, instance->address_label) : 0;
+                listed < 0 ? listed : place(records, netlink, vip, found, instance->address_label);
             failure = MIN(failure, result);
         }
     }
+    free(labels);
 
     for (size_t i = json_array_size(records); i > 0; i--) {
         const json_t *record = json_array_get(records, i - 1);
@@ -69,21 +81,20 @@ int labels_reconcile(json_t *records, struct netlink *netlink, const struct inst
 
 int labels_clean_up(struct netlink *netlink, const struct instances *instances)
 {
-    int count = 0;
+    struct address_label *labels;
+    size_t count;
+    int result = netlink_list_labels(netlink, &labels, &count), removed = 0;
     for (size_t i = 0; i < instances->count; i++) {
         const struct instance_settings *instance = &instances->items[i];
-        for (size_t j = 0; j < instance->virtual_ip_count; j++) {
+        for (size_t j = 0; j < instance->virtual_ip_count && result == 0; j++) {
             const struct ip *vip = &instance->virtual_ips[j].ip;
-            uint32_t found = 0;
-            int result =
-                vip->family == AF_INET6 ? netlink_get_label(netlink, vip, &found) : -ENOENT;
-            if (result == 0 && found == instance->address_label) {
+            const uint32_t *found = label_of(vip, labels, count);
+            if (found && *found == instance->address_label) {
                 result = netlink_set_label(netlink, vip, NULL);
-                count++;
+                removed++;
             }
-            if (result < 0 && result != -ENOENT)
-                return result;
         }
     }
-    return count;
+    free(labels);
+    return result < 0 ? result : removed;
 }

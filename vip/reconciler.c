@@ -75,6 +75,7 @@ struct reconciler {
     struct watch *watch;
     struct timer *timer;
     bool running;
+    bool updated; /* the snapshot, in this pass: one dump serves all instances */
 };
 
 static void table_free(struct address_table *table)
@@ -174,7 +175,9 @@ static msec_t reconcile_entry(struct reconciler *reconciler, struct address_entr
         return entry->work.due;
 
     struct address_report report;
-    netlink_update(reconciler->netlink); /* network_work reports a failure */
+    if (!reconciler->updated)
+        netlink_update(reconciler->netlink); /* network_work reports a failure */
+    reconciler->updated = true;
     entry->taken = request;
     entry->generation = network->generation;
     finish(reconciler, &entry->work, vip_address_reconcile(&entry->address, &request, &report));
@@ -183,6 +186,9 @@ static msec_t reconcile_entry(struct reconciler *reconciler, struct address_entr
     report.needs_garp |= entry->report.needs_garp;
     entry->report = report;
     pthread_mutex_unlock(&reconciler->lock);
+    /* Each change and renewal is an event, and the socket has room for few. */
+    if (netlink_read_events(reconciler->netlink))
+        schedule(&reconciler->network_work, now + EVENT_SPACING);
     return entry->work.due;
 }
 
@@ -246,7 +252,8 @@ static void run_pass(void *context)
 
     const struct network *network = netlink_network(reconciler->netlink);
     uint64_t generation = network->generation;
-    msec_t next = MIN(reconciler->network_work.due, reconciler->labels_work.due);
+    msec_t next = reconciler->labels_work.due;
+    reconciler->updated = false;
     for_each_entry (entry, reconciler->table) {
         msec_t due = reconcile_entry(reconciler, entry, now);
         next = MIN(next, due);
@@ -257,7 +264,7 @@ static void run_pass(void *context)
     reconciler->routes_generation = network->generation;
     if (now >= reconciler->routes_work.due)
         set_reply_routes(reconciler, reconciler->table);
-    next = MIN(next, reconciler->routes_work.due);
+    next = MIN(next, MIN(reconciler->routes_work.due, reconciler->network_work.due));
     /* One instance may have read a change that those before it have not seen. */
     if (network->generation != generation)
         next = now + 1;
@@ -277,6 +284,7 @@ static void on_network_event(void *context, UNUSED int events)
 static void adopt(struct reconciler *reconciler, struct address_table *table)
 {
     carry_over(table, reconciler->table);
+    netlink_update(reconciler->netlink); /* if that fails, an old snapshot is better than none */
     for_each_entry (old, reconciler->table) {
         const struct vip_address *kept = table_find(table, &old->address);
         vip_address_withdraw(&old->address, kept ? kept->settings : NULL);
@@ -436,6 +444,7 @@ static void withdraw_on_thread(void *context)
 {
     struct reconciler *reconciler = context;
     reconciler->running = false;
+    netlink_update(reconciler->netlink); /* if that fails, an old snapshot is better than none */
     for_each_entry (entry, reconciler->table)
         vip_address_withdraw(&entry->address, NULL);
     set_labels(reconciler, &(struct instances){0});
