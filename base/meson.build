@@ -14,6 +14,7 @@ sources += files(
   'file.c',
   'hmac.c',
   'json.c',
+  'json_file.c',
   'listener.c',
   'listening.c',
   'log.c',
