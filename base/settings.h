@@ -26,6 +26,14 @@ struct interface_selector {
     struct mac mac;
 };
 
+/* What the routers of an instance must have alike to hear each other. */
+struct agreed_settings {
+    uint8_t vrid; /* 0: there are none */
+    uint8_t version;
+    msec_t advert_interval;
+    uint8_t password[8];
+};
+
 struct instance_settings {
     uint8_t vrid;
     uint8_t family;  /* of the adverts: that of the first VIP */
@@ -42,15 +50,24 @@ struct instance_settings {
     struct ip unicast_peers[MAX_PEERS]; /* none: multicast. This node may be among them. */
     size_t unicast_peer_count;
     uint32_t address_label;
+
+    /* Set by a reload. */
+    uint16_t id;                   /* what it is known by while its VRID changes; 0: by that */
+    struct agreed_settings staged; /* what waits for the peers */
 };
 
-/* A VRID names an instance only within one family (RFC 9568, section 3). */
+/* An id or a VRID names an instance only within one family (RFC 9568, section 3). */
+uint16_t settings_id(const struct instance_settings *settings);
 bool settings_same_instance(const struct instance_settings *a, const struct instance_settings *b);
+struct agreed_settings settings_get_agreed(const struct instance_settings *settings);
+void settings_set_agreed(struct instance_settings *settings, const struct agreed_settings *agreed);
+bool agreed_settings_equal(const struct agreed_settings *a, const struct agreed_settings *b);
 bool settings_have_vip(const struct instance_settings *settings, const struct ip *ip);
 /* Whether what was saved for an upgrade, with a "vrid" and a "firstVIP", is this instance's. */
 bool settings_match_saved(const struct instance_settings *settings, const json_t *saved);
 
 enum auth_mode { AUTH_OFF, AUTH_RECEIVE_ONLY, AUTH_PERMISSIVE, AUTH_ENFORCE };
+extern const char *const auth_mode_names[]; /* as the files spell them; it ends in NULL */
 
 struct auth_key {
     uint8_t id;
@@ -67,6 +84,13 @@ struct auth_settings {
 
 struct failover_settings {
     msec_t detect_after; /* NEVER leaves VRRP's own timers */
+    uint16_t peer_port;
+};
+
+/* The rest of what waits for the peers, beside each instance's `staged`. */
+struct staged_settings {
+    bool present;
+    struct auth_settings auth;
     uint16_t peer_port;
 };
 

@@ -24,6 +24,7 @@ enum flag {
     FLAG_FORCE = 1 << 14,
     FLAG_FOR = 1 << 15,
     FLAG_STRICT = 1 << 16,
+    FLAG_DRY_RUN = 1 << 17,
 };
 
 /* Strings point into argv, and are NULL where the flag was not given and has no default. */
@@ -40,7 +41,7 @@ struct arguments {
     size_t vip_count;
     const char *run_dir, *state_dir, *to, *listen, *workers, *health, *http;
     const char *log_level, *log_format, *distribution;
-    bool json, watch, force, strict;
+    bool json, watch, force, strict, dry_run;
     char *operands[MAX_OPERANDS];
     size_t operand_count;
 };

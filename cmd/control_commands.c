@@ -230,16 +230,6 @@ const struct command handover_command = {
     .run = run_handover,
 };
 
-const struct command reload_command = {
-    .name = "reload",
-    .summary = "Reread the spec and apply it in place",
-    .details = "Connections, the election and the VIP stay. A wrong spec is reported, and the old\n"
-               "one stays in force.",
-    .examples = "cplb check -c /etc/cplb/cplb.yaml && cplb reload\n",
-    .flags = FLAG_RUN_DIR,
-    .run = run_plain,
-};
-
 const struct command upgrade_command = {
     .name = "upgrade",
     .summary = "Replace the daemon with the binary now at its path",

@@ -39,6 +39,7 @@ static const struct flag_definition {
     {FLAG_HTTP, "http", "ADDR", "serve /metrics, /healthz, /status and the page there",
      FIELD(http)},
     {FLAG_JSON, "json", NULL, "print JSON"},
+    {FLAG_DRY_RUN, "dry-run", NULL, "only say what would change"},
     {FLAG_STRICT, "strict", NULL, "fail where the command would only warn"},
     {FLAG_WATCH, "watch", NULL, "keep it up to date until interrupted"},
     {FLAG_RUN_DIR, "run-dir", "DIR", "control socket and lock (default " DEFAULT_RUN_DIR ")",
@@ -108,6 +109,7 @@ static bool store(struct arguments *arguments, const struct flag_definition *fla
     arguments->json |= flag->flag == FLAG_JSON;
     arguments->watch |= flag->flag == FLAG_WATCH;
     arguments->strict |= flag->flag == FLAG_STRICT;
+    arguments->dry_run |= flag->flag == FLAG_DRY_RUN;
     arguments->force |= flag->flag == FLAG_FORCE;
     return true;
 }

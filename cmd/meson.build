@@ -4,6 +4,7 @@ sources += files(
   'control_commands.c',
   'distribution.c',
   'init.c',
+  'reload.c',
   'serve_commands.c',
   'service.c',
   'spec_commands.c',

@@ -51,6 +51,7 @@ json_t *daemon_describe(void *context)
 
     if (!status || (daemon->vip && vip_describe(daemon->vip, status) < 0) ||
         balancer_describe(daemon->balancer, status) < 0 ||
+        json_object_set_new(status, "waiting", waiting_describe(&daemon->waiting)) < 0 ||
         json_object_set_new(status, "transitions", transitions_describe()) < 0 ||
         json_object_set_new(status, "warnings", warnings_describe()) < 0)
         return NULL;
@@ -123,7 +124,7 @@ static void on_signal(void *context, UNUSED int events)
     if (signal.ssi_signo != SIGHUP)
         begin_stop(daemon, (int)signal.ssi_signo);
     else if (daemon->state == DAEMON_RUNNING)
-        reload_begin(&daemon->reload, NULL);
+        reload_begin(&daemon->reload, NULL, 0);
 }
 
 /* Opens or updates the descriptor. An unread SIGHUP reaches whichever binary runs next. */
@@ -190,6 +191,7 @@ static void on_upgrade_failed(struct daemon *daemon, const char *reason)
 {
     refuse_upgrade(daemon, reason);
     select_signals(daemon);
+    reload_set_paused(&daemon->reload, daemon->state != DAEMON_RUNNING);
     continue_stop(daemon);
 }
 
@@ -218,7 +220,7 @@ static void finish_upgrade(struct daemon *daemon, const struct upgrade_state *in
                                                    "new binary has to be installed at that path",
                                                    daemon->binary)));
     outcome_await(&daemon->outcomes, request, CHANGE_UPGRADE,
-                  TEXT("upgraded from %s to " CPLB_VERSION, before), warnings);
+                  TEXT("upgraded from %s to " CPLB_VERSION, before), warnings, NULL);
 }
 
 /* Requests on the control socket. */
@@ -317,6 +319,14 @@ static void handle_upgrade(struct daemon *daemon, struct request *request)
     if (upgrade_start(&daemon->upgrade, daemon, on_upgrade_failed, &error) < 0)
         refuse_upgrade(daemon, error.message);
     select_signals(daemon);
+    reload_set_paused(&daemon->reload, daemon->upgrade);
+}
+
+static unsigned read_reload_flags(const json_t *parameters)
+{
+    return (json_flag_at(parameters, "dryRun") ? RELOAD_DRY_RUN : 0) |
+           (json_flag_at(parameters, "strict") ? RELOAD_STRICT : 0) |
+           (json_flag_at(parameters, "force") ? RELOAD_FORCE : 0);
 }
 
 static void on_request(void *context, struct request *request, const char *command,
@@ -332,8 +342,8 @@ static void on_request(void *context, struct request *request, const char *comma
         request_refuse(request, "the daemon is stopping");
     else if (daemon->upgrade)
         request_refuse(request, "an upgrade is under way; try again in a moment");
-    else if (strcmp(command, "reload") == 0)
-        reload_begin(&daemon->reload, request);
+    else if (strcmp(command, "reload") == 0 || strcmp(command, "checked-reload") == 0)
+        reload_begin(&daemon->reload, request, read_reload_flags(parameters));
     else if (strcmp(command, "upgrade") == 0)
         handle_upgrade(daemon, request);
     else if (strcmp(command, "handover") == 0)
@@ -466,26 +476,57 @@ static int start_history(const struct daemon *daemon, bool upgraded, struct erro
     return history_start(&options, error);
 }
 
+/* If settings of the files were waiting, `*wanted` is their spec, and the daemon starts on less. */
+static int keep_old_settings(struct daemon *daemon, struct spec **wanted,
+                             const struct upgrade_state *inherited, struct error *error)
+{
+    struct spec *kept;
+    int result = waiting_open(&daemon->waiting, &kept, daemon->spec, &daemon->loop,
+                              daemon->options.state_dir, inherited->json != NULL,
+                              upgrade_state_get(inherited, "kept"), error);
+    if (kept) {
+        *wanted = daemon->spec;
+        daemon->spec = kept;
+    }
+    return result;
+}
+
+static int start_reload(struct daemon *daemon, struct error *error)
+{
+    const struct reload_options options = {
+        .loop = &daemon->loop,
+        .vip = daemon->vip,
+        .balancer = daemon->balancer,
+        .outcomes = &daemon->outcomes,
+        .waiting = &daemon->waiting,
+        .done = on_reload_done,
+        .context = daemon,
+    };
+    if (outcomes_init(&daemon->outcomes, &daemon->loop, daemon->vip, daemon_describe, daemon) < 0 ||
+        reload_init(&daemon->reload, daemon->spec, &options) < 0)
+        return error_no_memory(error);
+    return 0;
+}
+
 /* The VIP comes first: after an upgrade its next advert is due soonest. */
 static int start_parts(struct daemon *daemon, const struct upgrade_state *inherited,
                        struct error *error)
 {
     json_auto_t *saved = NULL;
+    struct spec *wanted = NULL;
     int result = claim_directories(daemon, inherited, error);
     if (result == 0)
         result = start_loop(daemon, error);
+    if (result == 0)
+        result = keep_old_settings(daemon, &wanted, inherited, error);
     if (result == 0)
         result = start_vip(daemon, inherited, error);
     if (result == 0)
         result = upgrade_state_load_balancer(&saved, inherited, error);
     if (result == 0)
         result = start_balancer(daemon, saved, error);
-    if (result == 0 &&
-        (outcomes_init(&daemon->outcomes, &daemon->loop, daemon->vip, daemon_describe, daemon) <
-             0 ||
-         reload_init(&daemon->reload, &daemon->loop, daemon->spec, daemon->vip, daemon->balancer,
-                     &daemon->outcomes, on_reload_done, daemon) < 0))
-        result = error_no_memory(error);
+    if (result == 0)
+        result = start_reload(daemon, error);
     if (result == 0)
         result = control_start(&daemon->control, &daemon->loop, daemon->listener, on_request,
                                daemon, error);
@@ -496,6 +537,10 @@ static int start_parts(struct daemon *daemon, const struct upgrade_state *inheri
         result = start_history(daemon, inherited->json != NULL, error);
     if (result == 0)
         daemon->lost_in_upgrade = balancer_serve(daemon->balancer, saved);
+    if (result == 0 && wanted)
+        reload_resume(&daemon->reload, wanted);
+    else
+        spec_free(wanted);
     return result;
 }
 
@@ -529,7 +574,7 @@ int daemon_start(struct daemon *daemon, const struct daemon_options *options, st
     else
         log_info("cplb " CPLB_VERSION " %s: started", options->mode);
     upgrade_state_release(inherited);
-    raise_spec_warnings(spec);
+    raise_spec_warnings(daemon->spec);
     sd_notify(0, "READY=1");
     feed_watchdog(daemon);
     return 0;
@@ -538,6 +583,9 @@ int daemon_start(struct daemon *daemon, const struct daemon_options *options, st
 void daemon_close(struct daemon *daemon)
 {
     outcomes_close(&daemon->outcomes);
+    /* Their trials must go before the balancer. */
+    reload_cancel(&daemon->reload);
+    waiting_close(&daemon->waiting);
     /* The last resets reach their clients only while the VIP's NAT rules stand. */
     balancer_free(daemon->balancer);
     vip_free(daemon->vip);

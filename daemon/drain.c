@@ -107,5 +107,5 @@ void drain_handle(struct daemon *daemon, struct request *request, const struct h
     outcome_await(&daemon->outcomes, request, CHANGE_DRAIN,
                   TEXT("%s %s", name.text,
                        drained ? "is drained on this node" : describe_undrain(before, after)),
-                  drained ? warn_of_drain(after) : json_array());
+                  drained ? warn_of_drain(after) : json_array(), NULL);
 }

@@ -1,5 +1,6 @@
 sources += files(
   'balancer.c',
+  'candidate.c',
   'control.c',
   'daemon.c',
   'drain.c',
@@ -11,4 +12,5 @@ sources += files(
   'run_dir.c',
   'trial.c',
   'upgrade.c',
+  'waiting.c',
 )

@@ -13,7 +13,7 @@ struct outcome {
     struct request *request;
     enum change_kind kind;
     char message[sizeof(struct error)];
-    json_t *warnings;
+    json_t *warnings, *fields;
     msec_t began;
     uint64_t rules_serial;
 };
@@ -77,11 +77,13 @@ static void answer(const struct outcome *outcome, json_t *missing)
         return;
     }
     json_array_extend(missing, outcome->warnings);
-    request_answer(outcome->request,
-                   json_pack("{so sO}", "message",
-                             text_to_json(TEXT("%s%s", outcome->message,
-                                               whole ? "" : ", but not all of it is in effect")),
-                             "warnings", missing));
+    whole &= json_array_size(json_object_get(outcome->fields, "waiting")) == 0;
+    json_t *result = json_pack("{so sO}", "message",
+                               text_to_json(TEXT("%s%s", outcome->message,
+                                                 whole ? "" : ", but not all of it is in effect")),
+                               "warnings", missing);
+    json_object_update(result, outcome->fields);
+    request_answer(outcome->request, result);
 }
 
 static void settle(const struct outcomes *outcomes, struct outcome *outcome, bool may_wait)
@@ -104,6 +106,7 @@ static void settle(const struct outcomes *outcomes, struct outcome *outcome, boo
         request_refuse(outcome->request, "out of memory: see `cplb status` for the outcome");
     list_remove(&outcome->link);
     json_decref(outcome->warnings);
+    json_decref(outcome->fields);
     free(outcome);
 }
 
@@ -120,11 +123,12 @@ static void on_timer(void *context)
 }
 
 void outcome_await(struct outcomes *outcomes, struct request *request, enum change_kind kind,
-                   const char *message, json_t *warnings)
+                   const char *message, json_t *warnings, json_t *fields)
 {
     struct outcome *outcome = malloc(sizeof(*outcome));
     if (!outcome) {
         json_decref(warnings);
+        json_decref(fields);
         request_refuse(request, "out of memory: see `cplb status` for the outcome");
         return;
     }
@@ -132,6 +136,7 @@ void outcome_await(struct outcomes *outcomes, struct request *request, enum chan
         .request = request,
         .kind = kind,
         .warnings = warnings,
+        .fields = fields,
         .began = clock_now(),
         .rules_serial = outcomes->vip ? vip_rules_serial(outcomes->vip) : 0,
     };

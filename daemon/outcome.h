@@ -26,6 +26,7 @@ int outcomes_init(struct outcomes *outcomes, uv_loop_t *loop, struct vip *vip, d
 void outcomes_close(struct outcomes *outcomes);
 bool outcomes_are_awaited(const struct outcomes *outcomes);
 
-/* `message` is what to say if all is well. It takes over `warnings`, a list of texts. */
+/* `message` is what to say if all is well. It takes over `warnings`, a list of texts, and `fields`,
+ * which is NULL or has more for the answer; its "waiting" is not in effect. */
 void outcome_await(struct outcomes *outcomes, struct request *request, enum change_kind kind,
-                   const char *message, json_t *warnings);
+                   const char *message, json_t *warnings, json_t *fields);

@@ -39,6 +39,7 @@ struct daemon {
     struct vip *vip; /* NULL but for `run` */
     struct balancer *balancer;
     struct reload reload;
+    struct waiting waiting;
     struct outcomes outcomes;
 
     /* Each is NULL unless it is under way. */

@@ -1,13 +1,16 @@
 /*
  * States
  *   IDLE
- *   READING   A job reads and parses the files. Another request starts it afresh, since it may have
- *             missed the latest change.
+ *   READING   A job reads and parses the files. Another request of the same kind starts it afresh,
+ *             since it may have missed the latest change.
+ *   TRYING    candidate.c finds out which settings must wait. A dry run ends here.
  *   APPLYING  The balancer has prepared the new spec, and vip_reload decides: if it succeeds the
- *             balancer commits, else it cancels. Another request waits for the next attempt.
+ *             balancer commits, else it cancels. It is entered from IDLE too, when a setting need
+ *             wait no longer.
  *
  * Timers
- *   READ_TIMEOUT_MS ends READING, however often it was restarted. vip_reload bounds APPLYING.
+ *   READ_TIMEOUT_MS ends READING, however often it was restarted. candidate.c bounds TRYING, and
+ *   vip_reload APPLYING. In IDLE the timer brings a look at what waits.
  *
  * Invariants
  *   - Outside APPLYING, the VIP and the balancer run on the same spec. So APPLYING is never cut
@@ -23,12 +26,13 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/yaml/tree.h"
+#include "spec/change.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-enum { READ_TIMEOUT_MS = 20000 };
+enum { READ_TIMEOUT_MS = 20000, RETRY_INTERVAL = SECONDS(2) };
 
 /* Belongs to the job's thread while that runs, and may outlive the daemon. */
 struct read_job {
@@ -101,7 +105,7 @@ static json_t *make_notes(const struct reload *reload, const struct read_job *jo
                       text_to_json(TEXT("%s cannot be read again, so its first content stays",
                                         job->skipped)));
     if (backends_differ(reload->in_force, job->spec) &&
-        balancer_routes_are_overridden(reload->balancer))
+        balancer_routes_are_overridden(reload->options.balancer))
         json_list_add(&notes, json_string("the new backends are not in use: `routes set` overrides "
                                           "them until `cplb routes reset`"));
     return notes;
@@ -149,42 +153,79 @@ static void warn_of_failure(const char *report)
 
 static void enter_idle(struct reload *reload)
 {
-    job_abandon(reload->job);
-    reload->job = NULL;
+    struct reload_attempt *attempt = &reload->attempt;
+    job_abandon(attempt->job);
+    candidate_free(attempt->candidate);
+    spec_free(attempt->next);
+    json_decref(attempt->report);
+    json_decref(attempt->notes);
+    *attempt = (struct reload_attempt){0};
     timer_at(reload->timer, NEVER);
     reload->state = RELOAD_IDLE;
 }
 
-/* Ends the attempt; `failure` is NULL if the pending spec is in force. */
-static void finish(struct reload *reload, const char *failure)
+static void answer(struct reload *reload, struct request *request, const char *failure)
 {
-    struct spec *applied = failure ? NULL : reload->pending;
-    if (failure) {
-        warn_of_failure(failure);
-        spec_free(reload->pending);
-    } else {
+    const struct reload_attempt *attempt = &reload->attempt;
+    if (failure)
+        request_refuse(request, failure);
+    else if (reload->state == RELOAD_APPLYING)
+        outcome_await(reload->options.outcomes, request, CHANGE_RELOAD, "reloaded",
+                      json_incref(attempt->notes), json_copy(attempt->report));
+    else if (json_object_set(attempt->report, "warnings", attempt->notes) == 0)
+        request_answer(request, json_incref(attempt->report));
+    else
+        request_refuse(request, "out of memory");
+}
+
+static void put_in_force(struct reload *reload)
+{
+    struct reload_attempt *attempt = &reload->attempt;
+    struct waiting *waiting = reload->options.waiting;
+    json_t *item;
+    size_t index;
+
+    if (attempt->candidate) {
         warning_clear("reload");
         log_info("reloaded the spec");
-        reload->in_force = applied;
+    } else {
+        warning_clear("reload/retry");
+        json_array_foreach (json_object_get(attempt->report, "applied"), index, item)
+            transition_record(json_text_at(item, "setting"), "waiting", "in force", "%s%s",
+                              json_text_at(item, "vip")[0] ? "for " : "it can work now",
+                              json_text_at(item, "vip"));
     }
-    reload->pending = NULL;
-    enter_idle(reload);
-    reload->done(reload->context, applied);
+    reload->in_force = attempt->next;
+    waiting_set(waiting, attempt->candidate ? attempt->candidate : waiting->candidate,
+                attempt->progress, json_incref(json_object_get(attempt->report, "waiting")),
+                reload->in_force);
+    attempt->candidate = NULL;
+    attempt->next = NULL;
+}
 
-    for (size_t i = 0; i < reload->request_count; i++) {
-        if (i >= reload->covered)
-            reload->requests[i - reload->covered] = reload->requests[i];
-        else if (failure)
-            request_refuse(reload->requests[i], failure);
-        else
-            outcome_await(reload->outcomes, reload->requests[i], CHANGE_RELOAD, "reloaded",
-                          json_incref(reload->notes));
-    }
-    json_decref(reload->notes);
-    reload->notes = NULL;
-    reload->request_count -= reload->covered;
-    reload->covered = 0;
-    if (reload->again)
+/* Ends the attempt. Without a `failure`, it is in force if it got as far as APPLYING. */
+static void finish(struct reload *reload, const char *failure)
+{
+    const struct reload_attempt *attempt = &reload->attempt;
+    struct spec *applied = !failure && reload->state == RELOAD_APPLYING ? attempt->next : NULL;
+    bool retry = failure && !attempt->candidate && reload->state == RELOAD_APPLYING;
+    if (applied)
+        put_in_force(reload);
+    else if (retry)
+        warning_raise_for("reload/retry", 3 * RETRY_INTERVAL,
+                          "cannot put in force what has waited, and will try again: %s", failure);
+    else if (failure && !(attempt->flags & (RELOAD_DRY_RUN | RELOAD_STRICT)))
+        warn_of_failure(failure);
+
+    for (size_t i = 0; i < attempt->covered; i++)
+        answer(reload, reload->requests[i].request, failure);
+    reload->request_count -= attempt->covered;
+    memmove(reload->requests, reload->requests + attempt->covered,
+            reload->request_count * sizeof(*reload->requests));
+    enter_idle(reload);
+    timer_after(reload->timer, retry ? RETRY_INTERVAL : 0);
+    reload->options.done(reload->options.context, applied);
+    if (reload->signalled || reload->request_count > 0)
         start_reading(reload);
 }
 
@@ -192,34 +233,118 @@ static void on_vip_reloaded(void *context, int result, const char *message)
 {
     struct reload *reload = context;
     if (result < 0)
-        balancer_cancel_reload(reload->balancer);
+        balancer_cancel_reload(reload->options.balancer);
     else
-        balancer_commit_reload(reload->balancer);
+        balancer_commit_reload(reload->options.balancer);
     finish(reload, result < 0 ? message : NULL);
 }
 
-static void apply(struct reload *reload, struct spec *spec)
+/* A change to what only waits is a change too. */
+static int make_plan(struct reload *reload, const struct candidate *candidate)
 {
+    struct reload_attempt *attempt = &reload->attempt;
+    struct spec *next;
+    json_t *waiting;
+    if (candidate_plan(candidate, &next, &waiting) < 0)
+        return -ENOMEM;
+    attempt->next = next;
+    attempt->progress = candidate_progress(candidate);
+
+    json_t *applied = spec_differences(reload->in_force, next);
+    json_auto_t *edits = spec_differences(waiting_wanted(reload->options.waiting, reload->in_force),
+                                          candidate_wanted(candidate));
+    bool changed = json_array_size(applied) + json_array_size(edits) > 0;
+    attempt->report =
+        json_pack("{sb so so}", "changed", changed, "applied", applied, "waiting", waiting);
+    return attempt->report && edits ? 0 : -ENOMEM;
+}
+
+static bool waits_for_node(const json_t *report)
+{
+    const json_t *item;
+    size_t index;
+    json_array_foreach (json_object_get(report, "waiting"), index, item)
+        if (strcmp(json_text_at(item, "for"), "node") == 0)
+            return true;
+    return false;
+}
+
+static void refuse_strictly(struct reload *reload)
+{
+    json_t *refusal = json_pack("{sb s[] ss}", "changed", false, "applied", "error",
+                                "a setting would wait for this node, so nothing was changed");
+    finish(reload,
+           json_object_update_new(reload->attempt.report, refusal) < 0 ? "out of memory" : NULL);
+}
+
+static void apply(struct reload *reload, const struct candidate *candidate)
+{
+    const struct reload_attempt *attempt = &reload->attempt;
+    const struct reload_options *options = &reload->options;
+    struct error error;
+    if (make_plan(reload, candidate) < 0) {
+        finish(reload, "out of memory");
+    } else if (attempt->flags & RELOAD_STRICT && waits_for_node(attempt->report)) {
+        refuse_strictly(reload);
+    } else if (try_ports(reload->in_force, candidate_wanted(candidate), &error) < 0 ||
+               balancer_prepare_reload(options->balancer, attempt->next, &error) < 0) {
+        finish(reload, error.message);
+    } else if (attempt->flags & RELOAD_DRY_RUN) {
+        balancer_cancel_reload(options->balancer);
+        finish(reload, NULL);
+    } else {
+        reload->state = RELOAD_APPLYING;
+        if (options->vip)
+            vip_reload(options->vip, attempt->next, on_vip_reloaded, reload);
+        else
+            on_vip_reloaded(reload, 0, NULL);
+    }
+}
+
+/* Either the attempt's spec or the one that waits has news. */
+static void review(void *context)
+{
+    struct reload *reload = context;
+    struct waiting *waiting = reload->options.waiting;
+    struct error error;
+    if (reload->state == RELOAD_TRYING) {
+        int result = candidate_outcome(reload->attempt.candidate, &error);
+        if (result == 0)
+            apply(reload, reload->attempt.candidate);
+        else if (result != -EINPROGRESS)
+            finish(reload, error.message);
+    } else if (reload->state == RELOAD_IDLE && !reload->paused && waiting_review(waiting)) {
+        reload->state = RELOAD_APPLYING;
+        apply(reload, waiting->candidate);
+    }
+}
+
+static void start_trying(struct reload *reload, struct spec *wanted)
+{
+    const struct reload_options *options = &reload->options;
+    const struct candidate_options parts = {options->loop, options->vip, options->balancer, review,
+                                            reload};
     struct error error;
     timer_at(reload->timer, NEVER);
-    reload->state = RELOAD_APPLYING;
-    reload->pending = spec;
-    if (spec_check_enabled(spec, &error) < 0 || try_ports(reload->in_force, spec, &error) < 0 ||
-        balancer_prepare_reload(reload->balancer, spec, &error) < 0)
+    reload->state = RELOAD_TRYING;
+    if (spec_check_enabled(wanted, &error) < 0) {
+        spec_free(wanted);
         finish(reload, error.message);
-    else if (reload->vip)
-        vip_reload(reload->vip, spec, on_vip_reloaded, reload);
-    else
-        on_vip_reloaded(reload, 0, NULL);
+    } else if (candidate_new(&reload->attempt.candidate, &parts, reload->in_force, wanted,
+                             reload->attempt.flags & RELOAD_FORCE, &error) < 0) {
+        finish(reload, error.message);
+    } else {
+        review(reload);
+    }
 }
 
 static void on_read(void *context)
 {
     struct read_job *job = context;
-    job->reload->job = NULL;
+    job->reload->attempt.job = NULL;
     if (job->spec) {
-        job->reload->notes = make_notes(job->reload, job);
-        apply(job->reload, job->spec);
+        job->reload->attempt.notes = make_notes(job->reload, job);
+        start_trying(job->reload, job->spec);
     } else {
         finish(job->reload, job->report ? job->report : "out of memory");
     }
@@ -227,20 +352,30 @@ static void on_read(void *context)
     read_job_free(job);
 }
 
-static void on_read_timeout(void *context)
+static void on_timer(void *context)
 {
-    finish(context, "reading the spec's files takes too long");
+    struct reload *reload = context;
+    if (reload->state == RELOAD_READING)
+        finish(reload, "reading the spec's files takes too long");
+    else
+        review(reload);
 }
 
+/* One attempt serves the requests at the head of the queue that are of one kind. */
 static void start_reading(struct reload *reload)
 {
-    if (reload->state == RELOAD_IDLE)
+    struct reload_attempt *attempt = &reload->attempt;
+    if (reload->state == RELOAD_IDLE) {
         timer_after(reload->timer, READ_TIMEOUT_MS);
-    job_abandon(reload->job);
-    reload->job = NULL;
+        attempt->flags = reload->request_count > 0 ? reload->requests[0].flags : 0;
+    }
+    job_abandon(attempt->job);
+    attempt->job = NULL;
     reload->state = RELOAD_READING;
-    reload->covered = reload->request_count;
-    reload->again = false;
+    reload->signalled &= attempt->flags != 0;
+    while (attempt->covered < reload->request_count &&
+           reload->requests[attempt->covered].flags == attempt->flags)
+        attempt->covered++;
 
     const struct spec *spec = reload->in_force;
     struct read_job *job = malloc(sizeof(*job));
@@ -250,41 +385,53 @@ static void start_reading(struct reload *reload)
     }
     *job = (struct read_job){.reload = reload, .role = spec->role, .count = spec->source_count};
     job->sources = spec_sources_copy(spec->sources, spec->source_count);
-    if (!job->sources ||
-        job_start(&reload->job, reload->loop, read_files, on_read, read_job_free, job) < 0) {
+    if (!job->sources || job_start(&attempt->job, reload->options.loop, read_files, on_read,
+                                   read_job_free, job) < 0) {
         finish(reload, job->sources ? "cannot start a thread to read the spec" : "out of memory");
         read_job_free(job);
     }
 }
 
-void reload_begin(struct reload *reload, struct request *request)
+void reload_begin(struct reload *reload, struct request *request, unsigned flags)
 {
     if (reload->in_force->source_count == 0) {
         request_refuse(request, "this daemon was set up by flags, so it has no spec to reload");
         return;
     }
-    if (request && reload->request_count == RELOAD_MAX_WAITING) {
+    if (request && reload->request_count == RELOAD_MAX_REQUESTS) {
         warn_of_failure("too many reloads are waiting");
         request_refuse(request, "too many reloads are waiting");
         return;
     }
     if (request)
-        reload->requests[reload->request_count++] = request;
-    if (reload->state == RELOAD_APPLYING)
-        reload->again = true;
+        reload->requests[reload->request_count++] = (struct reload_request){request, flags};
     else
+        reload->signalled = true;
+    if (reload->state == RELOAD_IDLE ||
+        (reload->state == RELOAD_READING && flags == reload->attempt.flags))
         start_reading(reload);
+}
+
+void reload_resume(struct reload *reload, struct spec *wanted)
+{
+    start_trying(reload, wanted);
+}
+
+void reload_set_paused(struct reload *reload, bool paused)
+{
+    reload->paused = paused;
+    if (!paused && reload->state == RELOAD_IDLE)
+        timer_after(reload->timer, 0);
 }
 
 void reload_cancel(struct reload *reload)
 {
-    if (reload->state != RELOAD_APPLYING) {
+    if (reload->state == RELOAD_READING || reload->state == RELOAD_TRYING)
         enter_idle(reload);
-        reload->covered = 0;
-    }
-    reload->again = false;
-    while (reload->request_count > reload->covered)
-        request_refuse(reload->requests[--reload->request_count], "the daemon is stopping");
+    reload->paused = true;
+    reload->signalled = false;
+    while (reload->request_count > reload->attempt.covered)
+        request_refuse(reload->requests[--reload->request_count].request, "the daemon is stopping");
 }
 
 bool reload_is_running(const struct reload *reload)
@@ -292,12 +439,11 @@ bool reload_is_running(const struct reload *reload)
     return reload->state != RELOAD_IDLE;
 }
 
-int reload_init(struct reload *reload, uv_loop_t *loop, const struct spec *spec, struct vip *vip,
-                struct balancer *balancer, struct outcomes *outcomes, reload_done_fn done,
-                void *context)
+int reload_init(struct reload *reload, const struct spec *spec,
+                const struct reload_options *options)
 {
-    *reload = (struct reload){loop, vip, balancer, outcomes, done, context, .in_force = spec};
-    return timer_new(&reload->timer, loop, on_read_timeout, reload);
+    *reload = (struct reload){*options, .in_force = spec};
+    return timer_new(&reload->timer, options->loop, on_timer, reload);
 }
 
 void reload_close(struct reload *reload)
@@ -306,7 +452,5 @@ void reload_close(struct reload *reload)
         return;
     enter_idle(reload);
     reload_cancel(reload);
-    spec_free(reload->pending);
-    json_decref(reload->notes);
     timer_free(reload->timer);
 }

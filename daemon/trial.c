@@ -71,25 +71,12 @@ static bool same_backends(const struct spec *a, const struct spec *b)
     return true;
 }
 
-static int list_differences(const struct spec *a, const struct spec *b,
-                            const char *names[TRIAL_MAX_SETTINGS])
+static bool needs_trial(const struct spec *a, const struct spec *b)
 {
-    bool agent = a->role == SPEC_AGENT;
-    int count = 0;
-
-    if (a->api_port != b->api_port)
-        names[count++] = "spec.api.port";
-    if (!same_backends(a, b))
-        names[count++] = a->backends_origin == BACKENDS_K0SCTL ? "spec.hosts" : "cplb.backends";
-    if (!same_checks(&a->balance.health, &b->balance.health))
-        names[count++] = "cplb.health";
-    if (is_direct(a) != is_direct(b))
-        names[count++] = "disableLoadBalancer";
-    if (agent && !host_port_equal(&a->agent.server, &b->agent.server))
-        names[count++] = "cplb.agent.server";
-    if (agent && a->agent.use_proxy != b->agent.use_proxy)
-        names[count++] = "cplb.agent.useProxy";
-    return count;
+    return a->api_port != b->api_port || !same_backends(a, b) ||
+           !same_checks(&a->balance.health, &b->balance.health) || is_direct(a) != is_direct(b) ||
+           (a->role == SPEC_AGENT && (!host_port_equal(&a->agent.server, &b->agent.server) ||
+                                      a->agent.use_proxy != b->agent.use_proxy));
 }
 
 static void on_check_ended(void *context, const struct check *check, enum check_result result,
@@ -298,10 +285,8 @@ int trial_start(struct trial **made, uv_loop_t *loop, struct balancer *balancer,
                 const struct spec *in_force, const struct spec *wanted, task_fn changed,
                 void *context, struct error *error)
 {
-    const char *names[TRIAL_MAX_SETTINGS];
-
     *made = NULL;
-    if (list_differences(wanted, in_force, names) == 0)
+    if (!needs_trial(wanted, in_force))
         return 0;
     struct trial *trial = malloc(sizeof(*trial));
     if (!trial)
@@ -347,37 +332,12 @@ int trial_outcome(const struct trial *trial, struct error *error)
                                                     : trial->waits_for.message);
 }
 
-/* A spec with disableLoadBalancer has none, so the two come and go together. */
-static int copy_external(struct external_settings *to, const struct external_settings *from)
-{
-    size_t words = 0;
-
-    for (char **word = to->reload; word && *word; word++)
-        free(*word);
-    free(to->reload);
-    free(to->path);
-    while (from->reload && from->reload[words])
-        words++;
-    *to = (struct external_settings){from->type, from->path ? strdup(from->path) : NULL, from->port,
-                                     words ? calloc(words + 1, sizeof(char *)) : NULL};
-    if ((from->path && !to->path) || (words && !to->reload))
-        return -ENOMEM;
-    for (size_t i = 0; i < words; i++) {
-        to->reload[i] = strdup(from->reload[i]);
-        if (!to->reload[i])
-            return -ENOMEM;
-    }
-    return 0;
-}
-
 /* They go back together, since only that combination is known to work. */
-int trial_hold_back(struct spec *spec, const struct spec *in_force,
-                    const char *names[TRIAL_MAX_SETTINGS])
+int trial_hold_back(struct spec *spec, const struct spec *in_force)
 {
-    int count = list_differences(spec, in_force, names);
-
+    /* A spec with disableLoadBalancer has no external balancer. */
     if (is_direct(spec) != is_direct(in_force) &&
-        copy_external(&spec->external, &in_force->external) < 0)
+        spec_copy_external(&spec->external, &in_force->external) < 0)
         return -ENOMEM;
     spec->disable_load_balancer = in_force->disable_load_balancer;
     if (spec->api_port != in_force->api_port && spec->vip_port == spec->api_port)
@@ -390,5 +350,5 @@ int trial_hold_back(struct spec *spec, const struct spec *in_force,
         spec->balance.health = in_force->balance.health;
     spec->agent.server = in_force->agent.server;
     spec->agent.use_proxy = in_force->agent.use_proxy;
-    return count;
+    return 0;
 }

@@ -28,11 +28,5 @@ void trial_free(struct trial *trial);
  */
 int trial_outcome(const struct trial *trial, struct error *error);
 
-enum { TRIAL_MAX_SETTINGS = 6 };
-
-/*
- * Puts those settings of `in_force` that trials are about back into `spec`. Returns how many
- * differed, with their names as the files have them, or -ENOMEM.
- */
-int trial_hold_back(struct spec *spec, const struct spec *in_force,
-                    const char *names[TRIAL_MAX_SETTINGS]);
+/* Puts those settings of `in_force` that trials are about back into `spec`. */
+int trial_hold_back(struct spec *spec, const struct spec *in_force);

@@ -154,8 +154,9 @@ static json_t *save_sources(const struct spec *spec)
     return files;
 }
 
-static json_t *save_keys(const struct spec *spec)
+static json_t *save_keys(const struct daemon *daemon)
 {
+    const struct spec *spec = waiting_wanted(&daemon->waiting, daemon->spec);
     json_t *keys = json_array();
     for (size_t i = 0; i < spec->auth.key_count; i++) {
         const struct auth_key *key = &spec->auth.keys[i];
@@ -179,7 +180,8 @@ static json_t *save_daemon(const struct daemon *daemon, struct fd_store *fd_stor
         {"startedAt", json_integer(daemon->started_at)},
         {"transitions", transitions_describe()},
         {"spec", save_sources(daemon->spec)},
-        {"authKeys", save_keys(daemon->spec)},
+        {"authKeys", save_keys(daemon)},
+        {"kept", waiting_save(&daemon->waiting, daemon->spec)},
         {"oldBinary", fd_store_keep(fd_store, old_binary)},
         {"oldArguments", words},
         {"lock", fd_store_keep(fd_store, daemon->lock)},
@@ -341,7 +343,7 @@ int upgrade_start(struct upgrade **made, struct daemon *daemon, upgrade_failed_f
         return error_no_memory(error);
     upgrade->state =
         write_state(json_pack("{si sb so so}", "version", STATE_VERSION, "trial", true, "spec",
-                              save_sources(daemon->spec), "authKeys", save_keys(daemon->spec)),
+                              save_sources(daemon->spec), "authKeys", save_keys(daemon)),
                     error);
     if (upgrade->state < 0)
         return upgrade->state;

@@ -31,6 +31,7 @@ void peer_channel_close(struct peer_channel *channel)
     dual_socket_close(&channel->udp);
     dual_socket_close(&channel->neighbours);
     OPENSSL_cleanse(&channel->auth, sizeof channel->auth);
+    OPENSSL_cleanse(&channel->alternate_auth, sizeof channel->alternate_auth);
 }
 
 static int read_neighbour(void *context, int fd, int family, msec_t now)
@@ -56,36 +57,105 @@ void peer_channel_read_neighbours(struct peer_channel *channel, msec_t now)
     dual_socket_drain(&channel->neighbours, read_neighbour, channel, now);
 }
 
-static struct peer_table *find_table(const struct peer_channel *channel, uint8_t group,
-                                     const struct packet_info *packet_info)
+static struct peer_group alternate_group(const struct peer_table *table)
 {
-    for (size_t i = 0; i < channel->table_count; i++) {
-        struct peer_table *table = channel->tables[i];
+    struct peer_group group = table->group;
 
-        if (table->running && table->group.id == group &&
-            peer_link_receives(&table->link, packet_info))
-            return table;
+    group.id = table->alternate.id;
+    memcpy(group.password, table->alternate.password, sizeof group.password);
+    return group;
+}
+
+struct received {
+    const struct packet *packet;
+    struct message message;
+    struct node_info info;
+};
+
+static enum drop validate(const struct received *received, const struct peer_table *table,
+                          const struct peer_group *group, const struct auth_settings *auth)
+{
+    if (received->message.group != group->id)
+        return DROP_VRID;
+    return message_validate(&received->message, &received->info, received->packet, group,
+                            &table->link, auth);
+}
+
+static bool is_signed_as(const struct message *message, const struct auth_settings *auth)
+{
+    const struct auth_key *key = auth_signing_key(auth);
+
+    return key ? message->keyed && message->key_id == key->id : !message->keyed;
+}
+
+/* Takes either form, and notes which the sender has before anything is sent in reply. */
+static enum drop validate_either(const struct peer_channel *channel, struct peer_table *table,
+                                 const struct received *received, msec_t now)
+{
+    const struct message *message = &received->message;
+    const struct ip *source = &received->packet->packet_info.source;
+    const struct peer_group group = alternate_group(table);
+
+    enum drop current = validate(received, table, &table->group, &channel->auth);
+    enum drop alternate = validate(received, table, &group, &channel->alternate_auth);
+    if (current != DROP_NONE && alternate != DROP_NONE)
+        return current;
+
+    struct peer *peer =
+        message->type == MESSAGE_HEARTBEAT ? peer_table_add(table, source, now) : NULL;
+    if (peer) {
+        peer->fits_current = current == DROP_NONE && is_signed_as(message, &channel->auth);
+        peer->fits_alternate =
+            alternate == DROP_NONE && is_signed_as(message, &channel->alternate_auth);
     }
-    return NULL;
+    return DROP_NONE;
+}
+
+/* Two groups can have one id while they change it. A payload lists no VIPs to tell them by. */
+static bool is_stray_payload(const struct peer_table *table, const struct ip *source,
+                             const struct message *message)
+{
+    if (message->type == MESSAGE_HEARTBEAT)
+        return false;
+
+    const struct peer *peer = peer_table_find(table, source);
+    return !peer || peer->session.id != message->session;
 }
 
 static enum drop dispatch(struct peer_channel *channel, const struct packet *packet, msec_t now)
 {
     const struct ip *source = &packet->packet_info.source;
-    struct message message;
-    struct node_info info;
+    struct received received;
+    struct peer_table *rejecting = NULL;
 
-    enum drop drop = message_decode(&message, &info, packet);
+    received.packet = packet;
+    enum drop drop = message_decode(&received.message, &received.info, packet);
     if (drop != DROP_NONE)
         return drop;
 
-    struct peer_table *table = find_table(channel, message.group, &packet->packet_info);
-    if (!table)
-        return DROP_VRID;
-    drop = message_validate(&message, &info, packet, &table->group, &table->link, &channel->auth);
-    if (drop == DROP_NONE)
-        return peer_table_on_message(table, source, &message, &info, now);
-    channel->events.rejected(table, source, drop);
+    uint8_t id = received.message.group;
+    drop = DROP_VRID;
+    for (size_t i = 0; i < channel->table_count; i++) {
+        struct peer_table *table = channel->tables[i];
+        const struct peer_group *group = &table->group;
+
+        if ((group->id != id && table->alternate.id != id) || !table->running ||
+            !peer_link_receives(&table->link, &packet->packet_info))
+            continue;
+
+        enum drop result = table->alternate.id ? validate_either(channel, table, &received, now)
+                                               : validate(&received, table, group, &channel->auth);
+        if (result == DROP_NONE && is_stray_payload(table, source, &received.message))
+            result = DROP_STALE;
+        if (result == DROP_NONE)
+            return peer_table_on_message(table, source, &received.message, &received.info, now);
+        if (group->id == id) {
+            rejecting = table;
+            drop = result;
+        }
+    }
+    if (rejecting)
+        channel->events.rejected(rejecting, source, drop);
     return drop;
 }
 
@@ -126,11 +196,11 @@ void peer_channel_read_messages(struct peer_channel *channel, msec_t now)
     dual_socket_drain(&channel->udp, read_error, channel, now);
 }
 
-int peer_channel_send(struct peer_channel *channel, const struct peer_table *table,
-                      const struct ip *to, const struct message *message, struct node_info *info)
+static int send_as(struct peer_channel *channel, const struct peer_table *table,
+                   const struct peer_group *group, const struct auth_key *key, const struct ip *to,
+                   const struct message *message, struct node_info *info)
 {
     int fd = dual_socket_fd(&channel->udp, to->family);
-    const struct auth_key *key = auth_signing_key(&channel->auth);
     struct packet_info packet_info = peer_link_route(&table->link, to);
     uint8_t bytes[MESSAGE_MAX_SIZE];
     struct writer writer = {bytes, 0, sizeof bytes};
@@ -145,11 +215,30 @@ int peer_channel_send(struct peer_channel *channel, const struct peer_table *tab
     }
 
     message_encode(&writer, message, info, key);
-    int result = message_append_tag(&writer, &packet_info, &table->group, key);
+    int result = message_append_tag(&writer, &packet_info, group, key);
     if (result == 0)
         result = datagram_send(fd, &packet_info, channel->port, bytes, writer.size);
     channel->sent += result == 0;
     return result;
+}
+
+int peer_channel_send(struct peer_channel *channel, const struct peer_table *table,
+                      const struct ip *to, const struct message *message, struct node_info *info)
+{
+    return send_as(channel, table, &table->group, auth_signing_key(&channel->auth), to, message,
+                   info);
+}
+
+int peer_channel_send_alternate(struct peer_channel *channel, const struct peer_table *table,
+                                const struct ip *to, const struct message *message,
+                                struct node_info *info)
+{
+    const struct peer_group group = alternate_group(table);
+    struct message renamed = *message;
+
+    renamed.group = group.id;
+    return send_as(channel, table, &group, auth_signing_key(&channel->alternate_auth), to, &renamed,
+                   info);
 }
 
 bool peer_channel_spend_arp(struct peer_channel *channel, bool urgent, msec_t now)

@@ -27,7 +27,8 @@ struct peer_channel {
     uv_loop_t *loop;
     struct peer_channel_events events;
     struct auth_settings auth;
-    uint16_t port; /* to change it, close `udp` */
+    struct auth_settings alternate_auth; /* for the groups that have an alternate form */
+    uint16_t port;                       /* to change it, close `udp` */
     struct peer_table *tables[MAX_INSTANCES];
     size_t table_count;
 
@@ -51,6 +52,10 @@ void peer_channel_read_messages(struct peer_channel *channel, msec_t now);
 /* For peer_actions.send. A heartbeat needs an `info`, whose lists of addresses are filled in. */
 int peer_channel_send(struct peer_channel *channel, const struct peer_table *table,
                       const struct ip *to, const struct message *message, struct node_info *info);
+/* The same, in the group's alternate form. */
+int peer_channel_send_alternate(struct peer_channel *channel, const struct peer_table *table,
+                                const struct ip *to, const struct message *message,
+                                struct node_info *info);
 /* For peer_actions.probe. */
 void peer_channel_probe(struct peer_channel *channel, const struct peer_table *table,
                         struct peer *peer, msec_t now);

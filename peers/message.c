@@ -76,6 +76,42 @@ static void read_text(struct reader *reader, char *text, size_t capacity)
     text[size] = '\0';
 }
 
+static void write_agreement(struct writer *writer, const struct agreement_info *info)
+{
+    write_number(writer, info->staged, 1);
+    write_number(writer, info->settings_digest, 8);
+    write_number(writer, info->signing_digest, 8);
+    write_number(writer, info->auth_mode, 1);
+    write_number(writer, info->signing_key, 1);
+    write_number(writer, info->key_count, 1);
+    for (size_t i = 0; i < info->key_count; i++) {
+        write_number(writer, info->keys[i].id, 1);
+        write_number(writer, info->keys[i].digest, 4);
+    }
+}
+
+/* It reads a copy: a heartbeat is whole without these fields. */
+static struct agreement_info read_agreement(struct reader reader)
+{
+    struct agreement_info info = {.present = true};
+
+    if (reader.left == 0)
+        return (struct agreement_info){0};
+    info.staged = read_number(&reader, 1) & 1;
+    info.settings_digest = read_number(&reader, 8);
+    info.signing_digest = read_number(&reader, 8);
+    info.auth_mode = read_number(&reader, 1);
+    info.signing_key = read_number(&reader, 1);
+    for (size_t left = read_number(&reader, 1); left > 0; left--) {
+        struct key_info key = {.id = read_number(&reader, 1)};
+
+        key.digest = read_number(&reader, 4);
+        if (info.key_count < MAX_AUTH_KEYS)
+            info.keys[info.key_count++] = key;
+    }
+    return reader.failed ? (struct agreement_info){0} : info;
+}
+
 static void write_heartbeat(struct writer *writer, const struct heartbeat *heartbeat,
                             const struct node_info *info)
 {
@@ -96,6 +132,8 @@ static void write_heartbeat(struct writer *writer, const struct heartbeat *heart
     write_text(writer, info->version);
     write_text(writer, info->spec_digest);
     write_text(writer, info->cause);
+    if (info->agreement.present)
+        write_agreement(writer, &info->agreement);
 }
 
 /* Whatever follows the known fields belongs to a later release. */
@@ -123,6 +161,7 @@ static bool read_heartbeat(struct reader *reader, struct heartbeat *heartbeat,
     read_text(reader, info->version, sizeof info->version);
     read_text(reader, info->spec_digest, sizeof info->spec_digest);
     read_text(reader, info->cause, sizeof info->cause);
+    info->agreement = read_agreement(*reader);
     return !reader->failed && heartbeat->period > 0 && heartbeat->priority > 0 &&
            heartbeat->master_time != NEVER;
 }

@@ -38,6 +38,19 @@ struct heartbeat {
     struct ip holder, successor;
 };
 
+/* What lets nodes change a setting together. It gives away no password or key. */
+struct agreement_info {
+    bool present;                             /* the first release sends none */
+    bool staged;                              /* the digests are not in force yet */
+    uint64_t settings_digest, signing_digest; /* of what its files ask for */
+    uint8_t auth_mode, signing_key;           /* in force; the key is 0 if it does not sign */
+    struct key_info {
+        uint8_t id;
+        uint32_t digest;
+    } keys[MAX_AUTH_KEYS]; /* of its files */
+    size_t key_count;
+};
+
 /* The part of a heartbeat on which no timing or election depends. */
 struct node_info {
     char name[NODE_TEXT_SIZE], version[NODE_TEXT_SIZE], spec_digest[NODE_TEXT_SIZE];
@@ -49,6 +62,7 @@ struct node_info {
     /* Carried for the group's owner. */
     uint64_t advert_sequence;
     char cause[NODE_CAUSE_SIZE];
+    struct agreement_info agreement;
 };
 
 struct message {

@@ -60,6 +60,9 @@ struct peer {
     uint64_t heard_sequence; /* the session's highest at `heard_at` */
     uint64_t losses;         /* bit n: the heartbeat n periods before `heard_at` was lost */
 
+    /* While the group has an alternate form: which of the two its last packet had exactly. */
+    bool fits_current, fits_alternate;
+
     msec_t probed_at, answered_at;
     msec_t probe_sent_at; /* unanswered, and sent for this group rather than shared with another */
     unsigned probes;      /* unanswered, in a row */

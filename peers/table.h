@@ -49,6 +49,11 @@ struct peer_table {
     const struct peer_actions *actions;
     const struct peer_owner *owner;
     struct peer_group group;
+    /* While the group changes its id, password or key: the form that is taken too. */
+    struct {
+        uint8_t id; /* 0: there is none */
+        uint8_t password[8];
+    } alternate;
     struct peer_link link;
     bool running;
     msec_t period; /* between heartbeats */

@@ -1,11 +1,13 @@
 sources += files(
   'auth.c',
+  'change.c',
   'cplb.c',
   'documents.c',
   'field.c',
   'k0s.c',
   'k0s_review.c',
   'k0sctl.c',
+  'kept.c',
   'load.c',
   'report.c',
   'spec.c',

@@ -49,4 +49,3 @@ bool is_k0sctl_controller(const struct field *host);
 void spec_set_role(struct spec *spec, enum spec_role role);
 /* The external balancer's port for an extra port. It may be past 65535. */
 long spec_extra_local_port(const struct spec *spec, size_t index);
-int spec_compute_digest(struct spec *spec);

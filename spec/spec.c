@@ -11,7 +11,6 @@
 const char *const algorithm_names[] = {"roundRobin", "leastConnections", "failover", NULL};
 const char *const external_names[] = {"none", "haproxy", "nginx", NULL};
 const char *const health_names[] = {"https", "http", "tcp", "none", NULL};
-const char *const auth_mode_names[] = {"off", "receiveOnly", "permissive", "enforce", NULL};
 
 void spec_set_role(struct spec *spec, enum spec_role role)
 {
@@ -69,20 +68,69 @@ struct spec_source *spec_sources_copy(const struct spec_source *sources, size_t 
     return copies;
 }
 
+static void free_external(struct external_settings *external)
+{
+    for (char **word = external->reload; word && *word; word++)
+        free(*word);
+    free(external->reload);
+    free(external->path);
+}
+
+static bool copy_text(char **copy, const char *text)
+{
+    *copy = text ? strdup(text) : NULL;
+    return *copy || !text;
+}
+
+int spec_copy_external(struct external_settings *to, const struct external_settings *from)
+{
+    size_t count = 0;
+    while (from->reload && from->reload[count])
+        count++;
+    free_external(to);
+    *to = (struct external_settings){from->type, NULL, from->port,
+                                     count ? calloc(count + 1, sizeof(char *)) : NULL};
+    bool whole = copy_text(&to->path, from->path) && (to->reload || !count);
+    for (size_t i = 0; whole && i < count; i++)
+        whole = copy_text(&to->reload[i], from->reload[i]);
+    return whole ? 0 : -ENOMEM;
+}
+
+int spec_copy(struct spec **made, const struct spec *spec)
+{
+    struct spec *copy = malloc(sizeof *copy);
+    if (!copy)
+        return -ENOMEM;
+    *copy = *spec;
+    copy->external = (struct external_settings){0};
+    copy->instances = calloc(spec->instance_count + 1, sizeof *copy->instances);
+    copy->sources = spec_sources_copy(spec->sources, spec->source_count);
+    bool whole = copy_text(&copy->kubeconfig, spec->kubeconfig);
+    for (size_t i = 0; i < spec->warning_count; i++)
+        whole &= copy_text(&copy->warnings[i], spec->warnings[i]);
+    if (!whole || !copy->instances || !copy->sources ||
+        spec_copy_external(&copy->external, &spec->external) < 0) {
+        spec_free(copy);
+        return -ENOMEM;
+    }
+    for (size_t i = 0; i < spec->instance_count; i++)
+        copy->instances[i] = spec->instances[i];
+    *made = copy;
+    return 0;
+}
+
 void spec_free(struct spec *spec)
 {
     if (!spec)
         return;
-    for (char **word = spec->external.reload; word && *word; word++)
-        free(*word);
-    free(spec->external.reload);
-    free(spec->external.path);
+    free_external(&spec->external);
     for (size_t i = 0; i < spec->warning_count; i++)
         free(spec->warnings[i]);
     spec_sources_free(spec->sources, spec->source_count);
     free(spec->instances);
     free(spec->kubeconfig);
     explicit_bzero(&spec->auth, sizeof spec->auth);
+    explicit_bzero(&spec->staged, sizeof spec->staged);
     free(spec);
 }
 

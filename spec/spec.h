@@ -19,8 +19,7 @@ enum backends_origin { BACKENDS_NONE, BACKENDS_SPEC, BACKENDS_K0SCTL };
 enum external_type { EXTERNAL_NONE, EXTERNAL_HAPROXY, EXTERNAL_NGINX };
 
 /* As the files spell them. Each list is in the order of its enum, and ends in NULL. */
-extern const char *const algorithm_names[], *const auth_mode_names[], *const external_names[],
-                                                                          *const health_names[];
+extern const char *const algorithm_names[], *const external_names[], *const health_names[];
 
 struct external_settings {
     enum external_type type;
@@ -50,6 +49,7 @@ struct spec {
     size_t instance_count;
     struct auth_settings auth;
     struct failover_settings failover;
+    struct staged_settings staged; /* set by a reload */
 
     struct balance_settings balance;
     struct host_port backends[MAX_BACKENDS];
@@ -87,7 +87,12 @@ int spec_parse(struct spec **spec, enum spec_role role, const struct spec_source
 int spec_load_k0s(struct k0s_settings *k0s, const struct spec *spec, const char *path);
 /* Nothing but the defaults, for a command that fills it in from its flags. */
 int spec_new(struct spec **spec, enum spec_role role);
+int spec_copy(struct spec **copy, const struct spec *spec);
 void spec_free(struct spec *spec);
+/* Replaces those of a spec. After a failure they are fit only to be freed. */
+int spec_copy_external(struct external_settings *to, const struct external_settings *from);
+/* For a spec whose settings were changed after it was parsed. */
+int spec_compute_digest(struct spec *spec);
 
 /* The copy is NULL without memory. Freeing wipes them. */
 struct spec_source *spec_sources_copy(const struct spec_source *sources, size_t count);

@@ -72,6 +72,7 @@ struct vip_config *vip_config_new(const struct spec *spec, const struct vip_part
                                           .instance_count = count,
                                           .auth = spec->auth,
                                           .failover = spec->failover,
+                                          .staged = spec->staged,
                                           .node_name = config->system.nodename,
                                           .spec_digest = config->digest};
     uname(&config->system);

@@ -5,6 +5,7 @@ sources += files(
   'event_queue.c',
   'handover.c',
   'inquiry.c',
+  'inspection.c',
   'instance.c',
   'labels.c',
   'link_view.c',

@@ -20,11 +20,10 @@
 #include "vip/successor.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 enum { KERNEL_TIMEOUT = SECONDS(2), ROLLBACK_TIMEOUT = 200, WARNING_TIME = SECONDS(10) };
-
-#define RTNETLINK_BUSY "the kernel is slow to answer about interfaces and addresses; try again"
 
 struct vip_operation {
     enum { IDLE, FINDING_LINKS, WRITING_REDIRECT, ROLLING_BACK, APPLYING, QUIESCING } state;
@@ -210,6 +209,7 @@ struct vip_call {
     struct fd_store *fd_store;
     const struct ip *to;
     bool force;
+    const struct vrrp_settings *settings;
     struct vip_config *config;
     struct vip_reply *reply;
     struct error *error;
@@ -400,6 +400,21 @@ static void describe(void *context)
 int vip_describe(struct vip *vip, json_t *status)
 {
     return on_thread(describe, (struct vip_call){vip, .output = status});
+}
+
+static void check_agreement(void *context)
+{
+    struct vip_call *call = context;
+    call->result = vrrp_check_agreement(call->vip->parts.vrrp, call->settings, call->error);
+}
+
+int vip_check_agreement(struct vip *vip, const struct spec *wanted, struct error *error)
+{
+    const struct long_text digest = text_format("%016" PRIx64, wanted->digest);
+    const struct vrrp_settings settings = {wanted->instances, wanted->instance_count, wanted->auth,
+                                           wanted->failover, .spec_digest = digest.text};
+    return on_thread(check_agreement,
+                     (struct vip_call){vip, .settings = &settings, .error = error});
 }
 
 /* The step sees to the reply. */

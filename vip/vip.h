@@ -10,6 +10,8 @@
 #include "spec/spec.h"
 #include "vip/events.h"
 
+#define RTNETLINK_BUSY "the kernel is slow to answer about interfaces and addresses; try again"
+
 struct vip;
 
 /* `saved` is from vip_save, or NULL. What is needed of a spec is copied, here and in a reload. */
@@ -34,6 +36,8 @@ void vip_hand_over(struct vip *vip, const struct ip *to, bool force, vip_done_fn
 /* Hands over if a peer can take over, else resigns, and never claims again. Open connections go on
  * being served until vip_free. */
 void vip_shut_down(struct vip *vip, vip_done_fn done, void *context);
+/* As vrrp_check_agreement. The spec's instances must have their ids. */
+int vip_check_agreement(struct vip *vip, const struct spec *wanted, struct error *error);
 /* Applies all of the spec or none, within seconds. Not during another reload or a vip_quiesce. */
 void vip_reload(struct vip *vip, const struct spec *spec, vip_done_fn done, void *context);
 

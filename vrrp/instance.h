@@ -5,6 +5,8 @@
 #include "vrrp/router_state.h"
 #include "vrrp/signature.h"
 
+#define WARNING_PREFIX "vrrp/"
+
 struct vrrp_instance {
     struct vrrp *vrrp;
     struct router router;
@@ -15,6 +17,8 @@ struct vrrp_instance {
     enum role resumed_role; /* from before an upgrade, until it has its link */
     struct ip told_holder;  /* as of the last holder_changed */
     bool removed;
+    struct agreed_settings alternate; /* see agreement.c */
+    uint64_t settings_digest;
     int handover_result; /* of the last that was requested */
     char handover_failure[CAUSE_SIZE];
 
@@ -29,6 +33,12 @@ struct vrrp_request {
     void *context;
 };
 
+/* Where this node stands in a change of the agreed settings. */
+struct agreement {
+    enum { AGREEMENT_STABLE, AGREEMENT_STAGED, AGREEMENT_SWITCHED } state;
+    msec_t started_at, switched_at;
+};
+
 struct vrrp {
     struct vrrp_events events;
     struct vrrp_instance *instances[MAX_INSTANCES];
@@ -37,6 +47,7 @@ struct vrrp {
     struct dual_socket adverts;  /* shared by all instances */
     struct peer_channel channel; /* also holds the loop and the keys */
     struct node_info node;       /* this node's name, version and spec digest */
+    struct agreement agreement;
     struct timer *timer;
     msec_t housekeeping_at;
     bool paused, shutting_down, can_serve;

@@ -4,6 +4,7 @@
 #include "base/events.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "vrrp/agreement.h"
 #include "vrrp/authentication.h"
 #include "vrrp/router.h"
 #include "vrrp/status.h"
@@ -37,6 +38,28 @@ static struct vrrp_instance *find_instance(struct vrrp *vrrp, const struct packe
     return fallback;
 }
 
+static void take_advert(struct vrrp_instance *instance, const struct advert *advert,
+                        const struct ip *source, msec_t now)
+{
+    instance->adverts_received++;
+    router_on_advert(&instance->router, source, advert->priority, advert->interval, now);
+}
+
+/* For the instances that are changing their settings, and so may share a VRID for now. */
+static bool take_either_form(struct vrrp *vrrp, const struct advert *advert,
+                             const struct packet *packet, msec_t now)
+{
+    if (vrrp->agreement.state == AGREEMENT_STABLE)
+        return false;
+    for_each_instance (instance, vrrp) {
+        if (agreement_takes_advert(instance, advert, packet, now)) {
+            take_advert(instance, advert, &packet->packet_info.source, now);
+            return true;
+        }
+    }
+    return false;
+}
+
 static void on_advert(struct vrrp *vrrp, const struct packet *packet, msec_t now)
 {
     const struct ip *source = &packet->packet_info.source;
@@ -45,6 +68,8 @@ static void on_advert(struct vrrp *vrrp, const struct packet *packet, msec_t now
     struct vrrp_instance *instance = find_instance(vrrp, &packet->packet_info, advert.vrid);
 
     if (!instance || ip_equal(source, &instance->router.fsm.address))
+        return;
+    if (drop == DROP_NONE && take_either_form(vrrp, &advert, packet, now))
         return;
     if (drop == DROP_NONE && advert.vrid != instance->router.settings.vrid)
         drop = DROP_VRID;
@@ -56,12 +81,10 @@ static void on_advert(struct vrrp *vrrp, const struct packet *packet, msec_t now
             return;
         warn_of_advert(instance, &advert, source, drop);
     }
-    if (drop != DROP_NONE) {
+    if (drop == DROP_NONE)
+        take_advert(instance, &advert, source, now);
+    else
         instance->dropped[drop]++;
-        return;
-    }
-    instance->adverts_received++;
-    router_on_advert(&instance->router, source, advert.priority, advert.interval, now);
 }
 
 static int read_advert(void *context, int fd, int family, msec_t now)
@@ -219,38 +242,69 @@ static void send_advert_to(struct vrrp_instance *instance, struct writer *writer
         warn_of_send(instance, result);
 }
 
-static int send_advert_as(struct vrrp_instance *instance, const struct authentication *form,
-                          bool to_cplb, uint8_t priority)
+/* Whom an advert is for, in unicast. */
+enum audience { TO_ALL, TO_OFF_CHANNEL, TO_ALTERNATE };
+
+static bool is_among(const struct vrrp_instance *instance, const struct peer *peer,
+                     enum audience audience)
+{
+    if (audience == TO_ALTERNATE)
+        return agreement_needs_alternate(instance, peer);
+    return audience == TO_ALL || peer->state != SESSION_UP;
+}
+
+static int send_advert_as(struct vrrp_instance *instance, struct writer *writer,
+                          const struct auth_key *key, enum audience audience)
 {
     const struct router *router = &instance->router;
-    const struct auth_key *key = auth_signing_key(&instance->vrrp->channel.auth);
-    uint8_t bytes[ADVERT_MAX_SIZE];
-    struct writer writer = {bytes, 0, sizeof bytes};
     struct ip group = advert_group(router->settings.family);
+    size_t size = writer->size;
 
-    advert_encode(&writer, &router->settings, form, priority);
-    size_t size = writer.size;
-    if (key && signature_append(&writer, &router->fsm.address, key,
+    if (key && signature_append(writer, &router->fsm.address, key,
                                 sequences_next(&instance->sequences, clock_wall())) < 0)
         return -ENOMEM;
 
     if (router->settings.unicast_peer_count == 0)
-        send_advert_to(instance, &writer, size, &group);
+        send_advert_to(instance, writer, size, &group);
     for_each_peer (peer, &router->peers)
-        if (peer->listed && (to_cplb || peer->state != SESSION_UP))
-            send_advert_to(instance, &writer, size, &peer->address);
+        if (peer->listed && is_among(instance, peer, audience))
+            send_advert_to(instance, writer, size, &peer->address);
     return 0;
+}
+
+static int send_forms(struct vrrp_instance *instance, const struct instance_settings *settings,
+                      const struct auth_settings *auth, enum audience audience, uint8_t priority)
+{
+    struct authentication forms[MAX_AUTHENTICATION_FORMS];
+    size_t count = authentication_forms(forms, settings, auth);
+    int result = 0;
+
+    for (size_t i = 0; i < count && result == 0; i++) {
+        uint8_t bytes[ADVERT_MAX_SIZE];
+        struct writer writer = {bytes, 0, sizeof bytes};
+
+        advert_encode(&writer, settings, &forms[i], priority);
+        result = send_advert_as(instance, &writer, auth_signing_key(auth),
+                                audience == TO_ALL && i > 0 ? TO_OFF_CHANNEL : audience);
+    }
+    return result;
 }
 
 static void send_advert(struct router *router, uint8_t priority)
 {
     struct vrrp_instance *instance = instance_of(router);
-    struct authentication forms[MAX_AUTHENTICATION_FORMS];
-    size_t count = authentication_forms(forms, &router->settings, &instance->vrrp->channel.auth);
-    int result = 0;
+    const struct peer_channel *channel = &instance->vrrp->channel;
+    bool needs_alternate = false;
 
-    for (size_t i = 0; i < count && result == 0; i++)
-        result = send_advert_as(instance, &forms[i], i == 0, priority);
+    int result = send_forms(instance, &router->settings, &channel->auth, TO_ALL, priority);
+    for_each_peer (peer, &router->peers)
+        needs_alternate |= agreement_needs_alternate(instance, peer);
+    if (result == 0 && needs_alternate) {
+        struct instance_settings settings = router->settings;
+
+        settings_set_agreed(&settings, &instance->alternate);
+        result = send_forms(instance, &settings, &channel->alternate_auth, TO_ALTERNATE, priority);
+    }
     if (result < 0)
         warn_of_send(instance, result);
     else
@@ -278,16 +332,21 @@ static int send_message(struct peer_table *table, const struct ip *to,
     struct router *router = router_of(table);
     struct vrrp_instance *instance = instance_of(router);
     struct vrrp *vrrp = instance->vrrp;
+    const struct peer *peer = instance->alternate.vrid ? peer_table_find(table, to) : NULL;
+    __auto_type send = peer && agreement_needs_alternate(instance, peer)
+                           ? peer_channel_send_alternate
+                           : peer_channel_send;
 
     if (message->type != MESSAGE_HEARTBEAT)
-        return peer_channel_send(&vrrp->channel, table, to, message, NULL);
+        return send(&vrrp->channel, table, to, message, NULL);
 
     struct node_info info = vrrp->node;
+    info.agreement.settings_digest = instance->settings_digest;
     /* A backup's number keeps up with the clock too, so that none of its past adverts is above. */
     info.advert_sequence = sequences_next(&instance->sequences, clock_wall());
     if (router_is_master(router) && message->heartbeat.role == ROLE_MASTER)
         text_copy(info.cause, sizeof info.cause, router->cause);
-    return peer_channel_send(&vrrp->channel, table, to, message, &info);
+    return send(&vrrp->channel, table, to, message, &info);
 }
 
 static void send_probe(struct peer_table *table, struct peer *peer)

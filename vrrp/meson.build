@@ -1,5 +1,6 @@
 sources += files(
   'advert.c',
+  'agreement.c',
   'authentication.c',
   'fsm.c',
   'garp.c',

@@ -3,6 +3,7 @@
 #include "base/events.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "vrrp/agreement.h"
 #include "vrrp/rank.h"
 
 #include <errno.h>
@@ -50,8 +51,26 @@ static const char *peer_state(const struct router *router, const struct peer *pe
     return peer_is_cplb(peer) && peer->last_heartbeat.role == ROLE_FAULT ? "stopped" : "unknown";
 }
 
-static json_t *describe_peer(const struct router *router, const struct peer *peer, msec_t now)
+/* A peer's has `keysAgree`, by comparison with `ours`. */
+static json_t *describe_signing(const struct agreement_info *info,
+                                const struct agreement_info *ours)
 {
+    json_t *keys = json_array();
+
+    for (size_t i = 0; i < info->key_count; i++)
+        json_list_add(&keys, json_integer(info->keys[i].id));
+    return json_pack("{ss so so so*}", "mode",
+                     info->auth_mode <= AUTH_ENFORCE ? auth_mode_names[info->auth_mode] : "unknown",
+                     "activeKey", info->signing_key ? json_integer(info->signing_key) : json_null(),
+                     "keys", keys, "keysAgree",
+                     ours ? json_boolean(agreement_keys_equal(ours, info)) : NULL);
+}
+
+static json_t *describe_peer(const struct vrrp_instance *instance, const struct peer *peer,
+                             msec_t now)
+{
+    const struct router *router = &instance->router;
+    const struct agreement_info *agreement = &peer->info.agreement;
     bool connected = peer->state == SESSION_UP;
     int priority = peer->heard_at >= peer->off_channel_at ? peer->last_heartbeat.priority
                                                           : peer->advert_priority;
@@ -66,6 +85,9 @@ static json_t *describe_peer(const struct router *router, const struct peer *pee
         {"channel", json_boolean(connected)},
         {"lastContactMs", heard_at == LONG_AGO ? json_null() : json_integer(now - heard_at)},
         {"specDigest", text_or_null(peer->info.spec_digest)},
+        {"signing", agreement->present
+                        ? describe_signing(agreement, &instance->vrrp->node.agreement)
+                        : json_null()},
     };
 
     return json_from_fields(fields, ARRAY_SIZE(fields));
@@ -94,7 +116,7 @@ static json_t *describe_instance(const struct vrrp_instance *instance, msec_t no
     for (size_t i = 0; i < settings->virtual_ip_count; i++)
         json_list_add(&vips, json_string(PREFIX_TEXT(&settings->virtual_ips[i])));
     for_each_peer (peer, &router->peers)
-        json_list_add(&peers, describe_peer(router, peer, now));
+        json_list_add(&peers, describe_peer(instance, peer, now));
 
     const struct json_field fields[] = {
         {"vrid", json_integer(settings->vrid)},
@@ -130,7 +152,8 @@ int describe_vrrp(const struct vrrp *vrrp, json_t *status)
 
     for_each_instance (instance, vrrp)
         json_list_add(&instances, describe_instance(instance, now));
-    if (json_object_set_new(status, "instances", instances) < 0)
+    if (json_object_set_new(status, "instances", instances) < 0 ||
+        json_object_set_new(status, "signing", describe_signing(&vrrp->node.agreement, NULL)) < 0)
         return -ENOMEM;
 
     const struct json_field fields[] = {

@@ -3,8 +3,6 @@
 
 #include "vrrp/instance.h"
 
-#define WARNING_PREFIX "vrrp/"
-
 /* See vrrp_describe. */
 int describe_vrrp(const struct vrrp *vrrp, json_t *status);
 

@@ -4,7 +4,7 @@
 #include "peers/peers.h"
 
 struct vrrp;
-/* Lasts through reloads for as long as its VRID and family stay the same. */
+/* Lasts through reloads for as long as settings_same_instance holds. */
 struct vrrp_instance;
 
 /* All of it is copied. */
@@ -15,6 +15,7 @@ struct vrrp_settings {
     struct failover_settings failover;
     const char *node_name;
     const char *spec_digest; /* up to 64 characters; peers with another raise a warning */
+    struct staged_settings staged;
 };
 
 /* Where the VIPs are: gratuitous ARP goes out here, and other hosts that claim them are heard. */

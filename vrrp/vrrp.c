@@ -2,6 +2,7 @@
 
 #include "base/events.h"
 #include "base/text.h"
+#include "vrrp/agreement.h"
 #include "vrrp/handover.h"
 #include "vrrp/io.h"
 #include "vrrp/rank.h"
@@ -68,6 +69,7 @@ static void run(void *context)
     if (now >= vrrp->housekeeping_at) {
         vrrp->housekeeping_at = now - now % SECONDS(1) + SECONDS(1);
         io_open_channel(vrrp);
+        agreement_run(vrrp, now);
         for_each_instance (instance, vrrp)
             warn_of_peers(instance, now);
     }
@@ -322,22 +324,36 @@ int vrrp_reload(struct vrrp *vrrp, const struct vrrp_settings *settings, struct 
         return result;
     replace_instances(vrrp, next, settings->instance_count, "removed from the spec");
 
+    text_copy(node->name, sizeof node->name, settings->node_name);
+    text_copy(node->version, sizeof node->version, CPLB_VERSION);
+    text_copy(node->spec_digest, sizeof node->spec_digest, settings->spec_digest);
+    agreement_configure(vrrp, settings, clock_now());
+    for (size_t i = 0; i < vrrp->instance_count; i++) {
+        router_configure(&vrrp->instances[i]->router, &settings->instances[i],
+                         settings->failover.detect_after, clock_now());
+        wake(vrrp->instances[i]);
+    }
+
+    /* The last heartbeats on the old port tell the peers to follow. */
     if (settings->failover.peer_port != vrrp->channel.port) {
         for_each_instance (instance, vrrp)
             router_extend_hold_time(&instance->router, clock_now());
         dual_socket_close(&vrrp->channel.udp);
     }
-    vrrp->channel.auth = settings->auth;
     vrrp->channel.port = settings->failover.peer_port;
-    text_copy(node->name, sizeof node->name, settings->node_name);
-    text_copy(node->version, sizeof node->version, CPLB_VERSION);
-    text_copy(node->spec_digest, sizeof node->spec_digest, settings->spec_digest);
     io_open_channel(vrrp);
+    return 0;
+}
 
-    for (size_t i = 0; i < vrrp->instance_count; i++) {
-        router_configure(&vrrp->instances[i]->router, &settings->instances[i],
-                         settings->failover.detect_after, clock_now());
-        wake(vrrp->instances[i]);
+int vrrp_check_agreement(const struct vrrp *vrrp, const struct vrrp_settings *wanted,
+                         struct error *error)
+{
+    for (size_t i = 0; i < wanted->instance_count; i++) {
+        const struct vrrp_instance *instance = vrrp_find(vrrp, &wanted->instances[i]);
+
+        if (instance &&
+            agreement_check(instance, &wanted->instances[i], wanted, clock_now(), error) < 0)
+            return -EAGAIN;
     }
     return 0;
 }
@@ -358,8 +374,10 @@ int vrrp_start(struct vrrp **vrrp, uv_loop_t *loop, const struct vrrp_settings *
 
     if (!made)
         return error_no_memory(error);
-    *made = (struct vrrp){
-        .events = *events, .channel.port = settings->failover.peer_port, .can_serve = true};
+    *made = (struct vrrp){.events = *events,
+                          .channel.port = settings->failover.peer_port,
+                          .agreement.started_at = clock_now(),
+                          .can_serve = true};
     io_init(made, loop, on_readable);
     saved_restore_channel(made, saved);
 

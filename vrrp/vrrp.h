@@ -26,6 +26,10 @@ void vrrp_free(struct vrrp *vrrp);
  * vrrp_set_link for new ones, and vrrp_send_garp once a master's new VIPs are in the kernel. */
 int vrrp_reload(struct vrrp *vrrp, const struct vrrp_settings *settings, struct error *error);
 
+/* 0 if every living peer can follow to the agreed settings of `wanted`; else -EAGAIN, and who. */
+int vrrp_check_agreement(const struct vrrp *vrrp, const struct vrrp_settings *wanted,
+                         struct error *error);
+
 /* Safe in an event. NULL if there is none; a reload that removes it frees it. */
 struct vrrp_instance *vrrp_find(const struct vrrp *vrrp, const struct instance_settings *settings);
 /* Safe in an event. The other node that holds the VIPs; NULL if this one does, or none is known. */

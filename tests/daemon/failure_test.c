@@ -154,7 +154,7 @@ static void await_service(struct daemon *daemon, const char *failed)
 
 static void reload(struct daemon *daemon)
 {
-    reload_begin(&daemon->reload, NULL);
+    reload_begin(&daemon->reload, NULL, 0);
     while (reload_is_running(&daemon->reload))
         uv_run(&daemon->loop, UV_RUN_ONCE);
 }

@@ -103,49 +103,46 @@ static void run_for(msec_t duration)
 
 static const struct {
     const char *in_force, *wanted;
-    const char *setting, *cause; /* NULL: nothing waits */
+    const char *cause; /* NULL: nothing waits */
 } cases[] = {
-    {GOOD, WRONG, "cplb.backends", "127.0.0.1:7002: a check failed: connection refused"},
-    {GOOD, LIST("'localhost:7002'"), "cplb.backends", "no backend would answer"},
-    {GOOD, LIST("'nowhere.invalid:7001'"), "cplb.backends", "nowhere.invalid does not resolve"},
+    {GOOD, WRONG, "127.0.0.1:7002: a check failed: connection refused"},
+    {GOOD, LIST("'localhost:7002'"), "no backend would answer"},
+    {GOOD, LIST("'nowhere.invalid:7001'"), "nowhere.invalid does not resolve"},
     {GOOD, LIST("'localhost:7003'")},
     {GOOD, LIST("'127.0.0.1:7002', '127.0.0.1:7001'")},
     {WRONG, LIST("'127.0.0.1:7004'")},
     {GOOD, OWN(COMMON TCP)},
     {GOOD, OWN(COMMON "health: {type: http, timeout: 200ms}, backends: ['127.0.0.1:7001']"),
-     "cplb.health", "no backend would answer"},
+     "no backend would answer"},
     {GOOD, OWN(COMMON "health: {type: http, timeout: 1m}, backends: ['127.0.0.1:7001']"),
-     "cplb.health", "no backend has answered yet"},
+     "no backend has answered yet"},
     {GOOD, OWN(COMMON "health: {type: none}, backends: ['127.0.0.1:7001']")},
-    {ON_PORT(7001, "", ""), ON_PORT(7002, "", ""), "spec.api.port", "127.0.0.1:7002"},
+    {ON_PORT(7001, "", ""), ON_PORT(7002, "", ""), "127.0.0.1:7002"},
     {ON_PORT(7001, "", ""), ON_PORT(7003, "", "")},
     {ON_PORT(7001, "", ""), ON_PORT(7001, DIRECT, "")},
     {ON_PORT(7002, "", "backends: ['127.0.0.1:7001']"),
-     ON_PORT(7002, DIRECT, "backends: ['127.0.0.1:7001']"), "disableLoadBalancer", "port 7002"},
+     ON_PORT(7002, DIRECT, "backends: ['127.0.0.1:7001']"), "port 7002"},
     {ON_PORT(7003, "", "external: {type: nginx, path: /proc/none, reload: ['true']}"),
-     ON_PORT(7003, DIRECT, ""), "disableLoadBalancer", "port 7003"},
-    {ON_PORT(7001, DIRECT, ""), ON_PORT(7002, DIRECT, ""), "spec.api.port", "port 7002"},
-    {ON_PORT(7001, DIRECT, ""), ON_PORT(7001, "", "backends: ['127.0.0.1:7002']"), "cplb.backends",
+     ON_PORT(7003, DIRECT, ""), "port 7003"},
+    {ON_PORT(7001, DIRECT, ""), ON_PORT(7002, DIRECT, ""), "port 7002"},
+    {ON_PORT(7001, DIRECT, ""), ON_PORT(7001, "", "backends: ['127.0.0.1:7002']"),
      "127.0.0.1:7002"},
     {"cplb: {" COMMON TCP "agent: {server: '127.0.0.1:7001'}}",
-     "cplb: {" COMMON TCP "agent: {server: '127.0.0.1:7002'}}", "cplb.agent.server",
-     "127.0.0.1:7002"},
+     "cplb: {" COMMON TCP "agent: {server: '127.0.0.1:7002'}}", "127.0.0.1:7002"},
 };
 
 START_TEST(only_what_would_serve_worse_waits)
 {
     run_on(cases[_i].in_force);
     int outcome = try(cases[_i].wanted);
-    if (!cases[_i].setting) {
+    if (!cases[_i].cause) {
         ck_assert_msg(outcome == 0, "%s", error.message);
         return;
     }
     ck_assert_int_eq(outcome, -EHOSTUNREACH);
     ck_assert_msg(strstr(error.message, cases[_i].cause), "%s", error.message);
 
-    const char *names[TRIAL_MAX_SETTINGS];
-    ck_assert_int_gt(trial_hold_back(wanted, in_force, names), 0);
-    ck_assert_str_eq(names[0], cases[_i].setting);
+    ck_assert_int_eq(trial_hold_back(wanted, in_force), 0);
     json_auto_t *held = spec_describe(wanted), *old = spec_describe(in_force);
     json_object_del(held, "digest");
     json_object_del(old, "digest");

@@ -1,5 +1,6 @@
 test_support += files('texts.c')
 unit_tests += [
+  'spec/change_test.c',
   'spec/faults_test.c',
   'spec/installers_test.c',
   'spec/settings_test.c',

@@ -1,0 +1,240 @@
+#include "spec/kept.h"
+
+#include "base/cleanup.h"
+#include "base/json.h"
+#include "base/text.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { FORMAT_VERSION = 1 };
+
+static json_t *save_instance(const struct instance_settings *instance)
+{
+    const struct interface_selector *interface = &instance->interface;
+    json_t *vips = json_array(), *peers = json_array();
+
+    for (size_t i = 0; i < instance->virtual_ip_count; i++)
+        json_list_add(&vips, json_string(PREFIX_TEXT(&instance->virtual_ips[i])));
+    for (size_t i = 0; i < instance->unicast_peer_count; i++)
+        json_list_add(&peers, json_string(IP_TEXT(&instance->unicast_peers[i])));
+    return json_pack("{so si si sI so ss ss ss so}", "virtualIPs", vips, "vrid", instance->vrid,
+                     "version", instance->version, "intervalMs",
+                     (json_int_t)instance->advert_interval, "password",
+                     json_from_bytes(instance->password, sizeof instance->password), "interface",
+                     interface->name, "mac", interface->by_mac ? MAC_TEXT(&interface->mac) : "",
+                     "source", IP_TEXT(&instance->unicast_source), "peers", peers);
+}
+
+static json_t *save_auth(const struct auth_settings *auth)
+{
+    json_t *keys = json_array();
+
+    for (size_t i = 0; i < auth->key_count; i++)
+        json_list_add(&keys, json_pack("{si so}", "id", auth->keys[i].id, "bytes",
+                                       json_from_bytes(auth->keys[i].bytes, auth->keys[i].size)));
+    return json_pack("{ss si so}", "mode", auth_mode_names[auth->mode], "activeKey",
+                     auth->active_key, "keys", keys);
+}
+
+static json_t *save_external(const struct external_settings *external)
+{
+    json_t *reload = json_array();
+
+    for (char **word = external->reload; word && *word; word++)
+        json_list_add(&reload, json_string(*word));
+    return json_pack("{ss ss? si so}", "type", external_names[external->type], "path",
+                     external->path, "port", external->port, "reload", reload);
+}
+
+static json_t *save_balancing(const struct spec *spec)
+{
+    const struct health_settings *health = &spec->balance.health;
+    json_t *backends = json_array();
+
+    for (size_t i = 0; i < spec->backend_count; i++)
+        json_list_add(&backends, json_string(HOST_PORT_TEXT(&spec->backends[i])));
+    return json_pack("{si si sb so sb s{ss ss sI} so ss sb}", "apiPort", spec->api_port, "port",
+                     spec->vip_port, "disableLoadBalancer", spec->disable_load_balancer, "backends",
+                     backends, "fromK0sctl", spec->backends_origin == BACKENDS_K0SCTL, "health",
+                     "type", health_names[health->type], "path", health->path, "timeoutMs",
+                     (json_int_t)health->timeout, "external", save_external(&spec->external),
+                     "server",
+                     spec->agent.server.host[0] ? HOST_PORT_TEXT(&spec->agent.server) : "",
+                     "useProxy", spec->agent.use_proxy);
+}
+
+json_t *spec_save_kept(const struct spec *in_force)
+{
+    json_t *instances = json_array();
+
+    for (size_t i = 0; i < in_force->instance_count; i++)
+        json_list_add(&instances, save_instance(&in_force->instances[i]));
+    return json_pack("{si so so si so}", "version", FORMAT_VERSION, "instances", instances, "auth",
+                     save_auth(&in_force->auth), "peerPort", in_force->failover.peer_port,
+                     "balancing", save_balancing(in_force));
+}
+
+/* Each of these sets `*bad` for a value that no spec could have given. */
+
+static json_int_t load_number(const json_t *object, const char *key, json_int_t least,
+                              json_int_t most, bool *bad)
+{
+    json_int_t number = json_number_at(object, key);
+
+    *bad |= number < least || number > most;
+    return number;
+}
+
+static int load_name(const json_t *object, const char *key, const char *const *names, bool *bad)
+{
+    for (int i = 0; names[i]; i++)
+        if (strcmp(names[i], json_text_at(object, key)) == 0)
+            return i;
+    *bad = true;
+    return 0;
+}
+
+static size_t load_bytes(uint8_t *target, size_t least, size_t most, const json_t *string,
+                         bool *bad)
+{
+    AUTO_FREE char *bytes = NULL;
+    size_t size = 0;
+
+    if (json_to_bytes((void **)&bytes, &size, string) < 0 || size < least || size > most) {
+        *bad = true;
+        return 0;
+    }
+    memcpy(target, bytes, size);
+    explicit_bzero(bytes, size);
+    return size;
+}
+
+static void load_instance(struct instance_settings *instance, const json_t *saved, bool *bad)
+{
+    const json_t *vips = json_object_get(saved, "virtualIPs");
+    const json_t *peers = json_object_get(saved, "peers");
+
+    instance->virtual_ip_count = MIN(json_array_size(vips), MAX_VIRTUAL_IPS);
+    for (size_t i = 0; i < instance->virtual_ip_count; i++)
+        *bad |=
+            prefix_parse(&instance->virtual_ips[i], json_text(json_array_get(vips, i)), NULL) < 0;
+    instance->family = instance->virtual_ips[0].ip.family;
+    instance->unicast_peer_count = MIN(json_array_size(peers), MAX_PEERS);
+    for (size_t i = 0; i < instance->unicast_peer_count; i++)
+        *bad |= ip_parse(&instance->unicast_peers[i], json_text(json_array_get(peers, i))) < 0 ||
+                instance->unicast_peers[i].family != instance->family;
+
+    instance->vrid = load_number(saved, "vrid", 1, UINT8_MAX, bad);
+    instance->version = load_number(saved, "version", 2, 3, bad);
+    instance->advert_interval = load_number(saved, "intervalMs", 10, SECONDS(UINT8_MAX), bad);
+    load_bytes(instance->password, sizeof instance->password, sizeof instance->password,
+               json_object_get(saved, "password"), bad);
+    text_copy(instance->interface.name, LINK_ALTNAME_SIZE, json_text_at(saved, "interface"));
+    instance->interface.by_mac =
+        mac_parse(&instance->interface.mac, json_text_at(saved, "mac")) == 0;
+    ip_parse(&instance->unicast_source, json_text_at(saved, "source")); /* it may be unset */
+}
+
+static void load_auth(struct auth_settings *auth, const json_t *saved, bool *bad)
+{
+    const json_t *keys = json_object_get(saved, "keys");
+
+    auth->mode = load_name(saved, "mode", auth_mode_names, bad);
+    auth->active_key = load_number(saved, "activeKey", 0, UINT8_MAX, bad);
+    auth->key_count = MIN(json_array_size(keys), MAX_AUTH_KEYS);
+    for (size_t i = 0; i < auth->key_count; i++) {
+        const json_t *item = json_array_get(keys, i);
+        struct auth_key *key = &auth->keys[i];
+
+        key->id = load_number(item, "id", 1, UINT8_MAX, bad);
+        key->size =
+            load_bytes(key->bytes, 1, sizeof key->bytes, json_object_get(item, "bytes"), bad);
+    }
+}
+
+static int load_external(struct external_settings *external, const json_t *saved, bool *bad)
+{
+    const json_t *reload = json_object_get(saved, "reload");
+    size_t count = json_array_size(reload);
+    AUTO_FREE char **words = calloc(count + 1, sizeof *words);
+
+    if (!words)
+        return -ENOMEM;
+    for (size_t i = 0; i < count; i++)
+        words[i] = (char *)json_text(json_array_get(reload, i));
+
+    const struct external_settings borrowed = {
+        .type = load_name(saved, "type", external_names, bad),
+        .path = (char *)json_string_value(json_object_get(saved, "path")),
+        .port = load_number(saved, "port", 1, UINT16_MAX, bad),
+        .reload = count ? words : NULL,
+    };
+    *bad |= borrowed.type != EXTERNAL_NONE && !borrowed.path;
+    return spec_copy_external(external, &borrowed);
+}
+
+static void load_balancing(struct spec *spec, const json_t *saved, bool *bad)
+{
+    const json_t *backends = json_object_get(saved, "backends");
+    const json_t *checks = json_object_get(saved, "health");
+    struct health_settings *health = &spec->balance.health;
+
+    spec->api_port = load_number(saved, "apiPort", 1, UINT16_MAX, bad);
+    spec->vip_port = load_number(saved, "port", 1, UINT16_MAX, bad);
+    spec->disable_load_balancer = json_flag_at(saved, "disableLoadBalancer");
+    spec->backend_count = MIN(json_array_size(backends), MAX_BACKENDS);
+    for (size_t i = 0; i < spec->backend_count; i++)
+        *bad |= host_port_parse(&spec->backends[i], json_text(json_array_get(backends, i)), 0,
+                                NULL) < 0;
+    spec->backends_origin = json_flag_at(saved, "fromK0sctl") ? BACKENDS_K0SCTL
+                            : spec->backend_count             ? BACKENDS_SPEC
+                                                              : BACKENDS_NONE;
+    health->type = load_name(checks, "type", health_names, bad);
+    text_copy(health->path, sizeof health->path, json_text_at(checks, "path"));
+    health->timeout = load_number(checks, "timeoutMs", 1, INT32_MAX, bad);
+    if (host_port_parse(&spec->agent.server, json_text_at(saved, "server"), 0, NULL) < 0)
+        spec->agent.server = (struct host_port){""};
+    spec->agent.use_proxy = json_flag_at(saved, "useProxy");
+}
+
+static int load(struct spec *spec, const json_t *saved, struct error *error)
+{
+    const json_t *instances = json_object_get(saved, "instances");
+    const json_t *balancing = json_object_get(saved, "balancing");
+    bool bad = false;
+
+    free(spec->instances);
+    spec->instance_count = MIN(json_array_size(instances), MAX_INSTANCES);
+    spec->instances = calloc(spec->instance_count + 1, sizeof *spec->instances);
+    if (!spec->instances ||
+        load_external(&spec->external, json_object_get(balancing, "external"), &bad) < 0)
+        return error_no_memory(error);
+    for (size_t i = 0; i < spec->instance_count; i++)
+        load_instance(&spec->instances[i], json_array_get(instances, i), &bad);
+    load_auth(&spec->auth, json_object_get(saved, "auth"), &bad);
+    spec->failover.peer_port = load_number(saved, "peerPort", 1, UINT16_MAX, &bad);
+    load_balancing(spec, balancing, &bad);
+    return bad ? error_set(error, -EINVAL, "a setting is missing or out of range") : 0;
+}
+
+int spec_load_kept(struct spec **old, const struct spec *spec, const json_t *saved,
+                   struct error *error)
+{
+    json_int_t version = json_number_at(saved, "version");
+
+    if (version > FORMAT_VERSION)
+        return error_set(error, -EPROTONOSUPPORT, "a later release wrote it, as version %lld",
+                         version);
+    if (version < 1)
+        return error_set(error, -EINVAL, "it has no version");
+    if (spec_copy(old, spec) < 0)
+        return error_no_memory(error);
+
+    int result = load(*old, saved, error);
+    if (result < 0) {
+        spec_free(*old);
+        *old = NULL;
+    }
+    return result;
+}
