@@ -176,6 +176,16 @@ static const char *mismatched_setting(const struct instance_settings *instance,
     return NULL;
 }
 
+/* The files then differ from what is in force, by design, and the daemon knows of any mismatch. */
+static bool awaits_peers(const struct doctor *doctor)
+{
+    const json_t *waiting = json_object_get(doctor->status, "waiting");
+    for (size_t i = 0; i < json_array_size(waiting); i++)
+        if (strcmp(json_text_at(json_array_get(waiting, i), "for"), "peers") == 0)
+            return true;
+    return false;
+}
+
 static void note_advert(struct doctor *doctor, struct link_scan *scan,
                         const struct captured_advert *captured)
 {
@@ -200,7 +210,7 @@ static void note_advert(struct doctor *doctor, struct link_scan *scan,
     host->password_agrees |=
         authentication_matches(&captured->advert, instance, &doctor->spec->auth);
     const char *setting = mismatched_setting(instance, captured, host->password_agrees);
-    if (setting)
+    if (setting && !awaits_peers(doctor))
         doctor_report_as(
             doctor, PROBLEM, "peer",
             TEXT("%s advertises the VIP %s with other settings, so each side would hold it: "

@@ -93,15 +93,32 @@ static bool comes_from_spec(const struct spec *spec, const char *warning)
     return false;
 }
 
+static bool is_any_node_reachable(const json_t *status)
+{
+    size_t i, j;
+    const json_t *instance, *peer;
+    json_array_foreach (json_object_get(status, "instances"), i, instance) {
+        if (json_flag_at(instance, "reachable"))
+            return true;
+        json_array_foreach (json_object_get(instance, "peers"), j, peer)
+            if (json_flag_at(peer, "reachable"))
+                return true;
+    }
+    return false;
+}
+
 static void report_warning(struct doctor *doctor, const char *cause, struct fault fault)
 {
-    bool mismatch = fault.kind == FAULT_MISMATCH;
+    bool of_peer = fault.kind == FAULT_MISMATCH || fault.kind == FAULT_UNREACHABLE;
+    /* Where no controller reaches another, the firewalls may be meant to admit only workers. */
+    bool problem =
+        fault.kind == FAULT_MISMATCH || (of_peer && is_any_node_reachable(doctor->status));
     if (comes_from_spec(doctor->spec, cause))
         return;
     if (!fault.fix)
         fault.fix = "`cplb status` shows the transitions that led to it";
-    struct finding *finding = doctor_report_as(doctor, mismatch ? PROBLEM : WARNING,
-                                               mismatch ? "peer" : "daemon", cause, fault);
+    struct finding *finding = doctor_report_as(doctor, problem ? PROBLEM : WARNING,
+                                               of_peer ? "peer" : "daemon", cause, fault);
     if (finding)
         finding->from_daemon = true;
 }
@@ -127,7 +144,8 @@ void doctor_check_daemon(struct doctor *doctor)
         check_instance(doctor, item);
     check_external(doctor, json_object_get(doctor->status, "external"));
 
-    if (strcmp(json_text_at(doctor->status, "specDigest"),
+    if (json_array_size(json_object_get(doctor->status, "waiting")) == 0 &&
+        strcmp(json_text_at(doctor->status, "specDigest"),
                TEXT("%016" PRIx64, doctor->spec->digest)) != 0)
         doctor_report(doctor, WARNING, "daemon",
                       "the daemon runs with other settings than these files have", "cplb reload");

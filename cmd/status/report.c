@@ -74,10 +74,47 @@ static void blank_line(const struct terminal *terminal)
     fputc('\n', terminal->file);
 }
 
+/* Such as "enforce, keys 1, 2 (active)". */
+static struct long_text describe_signing(const json_t *signing)
+{
+    const json_t *keys = json_object_get(signing, "keys"), *key;
+    struct long_text text = text_format("%s", json_text_at(signing, "mode"));
+    size_t index;
+    json_array_foreach (keys, index, key)
+        text =
+            text_format("%s, %s%lld%s", text.text,
+                        index ? "" : TEXT("key%s ", text_plural(json_array_size(keys))),
+                        json_integer_value(key),
+                        json_equal(key, json_object_get(signing, "activeKey")) ? " (active)" : "");
+    return text;
+}
+
+static bool has_keys(const json_t *node)
+{
+    return json_array_size(json_object_get(json_object_get(node, "signing"), "keys")) > 0;
+}
+
+static void add_signing(struct text_table *table, const json_t *status, const json_t *peer)
+{
+    const json_t *signing = json_object_get(peer, "signing");
+    const json_t *agree = json_object_get(signing, "keysAgree");
+    bool compared = json_is_boolean(agree) && (has_keys(status) || has_keys(peer));
+
+    table_add(table, json_is_false(agree) ? RED : PLAIN, "%s%s%s", describe_signing(signing).text,
+              compared ? "; keys " : "",
+              !compared             ? ""
+              : json_is_true(agree) ? "agree"
+                                    : "differ");
+}
+
 static const char *note_on_peer(const json_t *status, const json_t *peer)
 {
     const char *digest = json_text_at(peer, "specDigest");
 
+    if (strcmp(json_text_at(peer, "state"), "stopped") == 0)
+        return "";
+    if (json_is_false(json_object_get(peer, "reachable")))
+        return "unreachable";
     if (!json_flag_at(peer, "channel"))
         return *json_text_at(peer, "version") ? "not heard on the channel" : "plain VRRP only";
     if (json_is_false(json_object_get(peer, "canServe")))
@@ -101,7 +138,7 @@ static int report_peers(const struct terminal *terminal, const json_t *status,
     }
 
     struct text_table table =
-        table_with_headings("PEER,NAME,STATE,PRIORITY,VERSION,LAST CONTACT,NOTE");
+        table_with_headings("PEER,NAME,STATE,PRIORITY,VERSION,SIGNING,LAST CONTACT,NOTE");
     for (size_t i = 0; i < json_array_size(peers); i++) {
         const json_t *peer = json_array_get(peers, i);
         const char *note = note_on_peer(status, peer);
@@ -113,6 +150,7 @@ static int report_peers(const struct terminal *terminal, const json_t *status,
         add_state(&table, peer, "state");
         table_add(&table, PLAIN, "%.0lld", json_number_at(peer, "priority"));
         add_field(&table, peer, "version");
+        add_signing(&table, status, peer);
         table_add(&table, PLAIN, "%s%s", silence.text, *silence.text ? " ago" : "never");
         if (*note)
             table_add(&table, YELLOW, "%s", note);
@@ -191,6 +229,8 @@ static void report_parts(const struct terminal *terminal, const json_t *status)
     const json_t *part;
 
     blank_line(terminal);
+    if ((part = json_object_get(status, "signing")))
+        terminal_line(terminal, PLAIN, "Signing    %s", describe_signing(part).text);
     if ((part = json_object_get(status, "routes")))
         terminal_line(terminal, PLAIN, "Routes     source: %s", json_text_at(part, "source"));
     if ((part = json_object_get(status, "discovery")))
@@ -212,6 +252,23 @@ static void report_parts(const struct terminal *terminal, const json_t *status)
                       "Clients    %lld here, %lld on peers, %lld forwarded, %lld woken so far",
                       json_number_at(part, "own"), json_number_at(part, "mirrored"),
                       json_number_at(part, "forwarded"), json_number_at(part, "woken"));
+}
+
+static int report_waiting(const struct terminal *terminal, const json_t *waiting)
+{
+    if (json_array_size(waiting) == 0)
+        return 0;
+
+    struct text_table table = table_with_headings("WAITING,VIP,FOR,CAUSE");
+    for (size_t i = 0; i < json_array_size(waiting); i++) {
+        const json_t *item = json_array_get(waiting, i);
+        table_add(&table, YELLOW, "%s", json_text_at(item, "setting"));
+        add_field(&table, item, "vip");
+        add_field(&table, item, "for");
+        add_field(&table, item, "cause");
+    }
+    blank_line(terminal);
+    return table_finish(&table, terminal, "");
 }
 
 /* The index of the last restart, or 0. */
@@ -281,7 +338,9 @@ int report_status(const struct terminal *terminal, const json_t *status)
     if (result < 0 || (result = report_backends(terminal, status)) < 0)
         return result;
     report_parts(terminal, status);
-    result = report_transitions(terminal, status);
+    result = report_waiting(terminal, json_object_get(status, "waiting"));
+    if (result == 0)
+        result = report_transitions(terminal, status);
     report_warnings(terminal, json_object_get(status, "warnings"));
     return result;
 }

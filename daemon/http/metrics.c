@@ -5,16 +5,18 @@
 #include <string.h>
 
 /* Where in the status a metric's samples are, and so which labels they get. */
-enum scope { ONCE, PER_INSTANCE, PER_PEER, PER_BACKEND };
+enum scope { ONCE, PER_INSTANCE, PER_VIP, PER_PEER, PER_BACKEND };
 
 enum sample_format {
     AS_NUMBER,  /* a number, a boolean, or the length of a list */
     AS_SECONDS, /* from milliseconds */
     AS_REASONS, /* an object of counts: a sample for each, labelled `reason` */
     AS_CHOICE,  /* one of `choices`: a sample for each, labelled `state` */
+    AS_MATCH,   /* text: 1 if it is the first of `choices`, else 0 */
     AS_LABEL,   /* text: the label that the path's last part names, on a sample of 1 */
 };
 
+static const char *const verdicts[] = {"healthy", "degraded", "down", NULL};
 static const char *const instance_states[] = {"master", "backup", "fault", NULL};
 static const char *const backend_states[] = {"unchecked", "up", "unready", "down", "drained", NULL};
 
@@ -31,10 +33,12 @@ static const struct metric {
     {"build_info", ONCE, AS_LABEL, "version", "The release that is running."},
     {"spec_info", ONCE, AS_LABEL, "specDigest", "A digest of the settings that nodes share."},
     {"start_time_seconds", ONCE, AS_SECONDS, "startedAt", "When the daemon started."},
+    {"verdict", ONCE, AS_CHOICE, "verdict", "1 for the verdict of cplb status.", verdicts},
     {"warnings", ONCE, AS_NUMBER, "warnings", "Warnings that cplb status shows."},
 
     {"vrrp_state", PER_INSTANCE, AS_CHOICE, "state", "1 for the instance's state.",
      instance_states},
+    {"vip_held", PER_VIP, AS_MATCH, "state", "1 if this node holds the VIP.", instance_states},
     {"vrrp_transitions_total", PER_INSTANCE, AS_NUMBER, "transitions", "Changes of state."},
     {"vrrp_adverts_sent_total", PER_INSTANCE, AS_NUMBER, "advertsSent", "Adverts sent."},
     {"vrrp_adverts_received_total", PER_INSTANCE, AS_NUMBER, "advertsReceived",
@@ -196,6 +200,9 @@ static void write_samples(struct family *family, const json_t *object)
         for (const char *const *choice = metric->choices; *choice; choice++)
             write_sample(family, "state", *choice, strcmp(*choice, text) == 0);
         break;
+    case AS_MATCH:
+        write_sample(family, NULL, NULL, strcmp(metric->choices[0], text) == 0);
+        break;
     case AS_LABEL:
         write_sample(family, dot ? dot + 1 : metric->path, text, 1);
         break;
@@ -214,6 +221,14 @@ static void write_addressed(struct family *family, const json_t *list, const cha
     }
 }
 
+static void write_vips(struct family *family, const json_t *instance, const json_t *vips)
+{
+    for (size_t i = 0; i < json_array_size(vips); i++) {
+        family->labels[1].value = json_array_get(vips, i);
+        write_samples(family, instance);
+    }
+}
+
 /* One VRID can serve on two links or in two families, so the first VIP is a label too. */
 static void write_instances(struct family *family, const json_t *instances)
 {
@@ -226,6 +241,8 @@ static void write_instances(struct family *family, const json_t *instances)
         family->label_count = 2;
         if (family->metric->scope == PER_PEER)
             write_addressed(family, json_object_get(instance, "peers"), "peer");
+        else if (family->metric->scope == PER_VIP)
+            write_vips(family, instance, vips);
         else
             write_samples(family, instance);
     }

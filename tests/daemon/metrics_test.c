@@ -35,6 +35,16 @@ START_TEST(a_state_has_a_sample_for_each_choice)
 }
 END_TEST
 
+START_TEST(each_vip_has_a_sample_and_an_instance_still_one)
+{
+    const char *status =
+        "{\"instances\": [{\"vrid\": 51, \"virtualIPs\": [\"a\", \"b\"], \"state\": \"master\"}]}";
+    expect_lines(status, "cplb_vip_held{vrid=\"51\",vip=\"a\"} 1\n"
+                         "cplb_vip_held{vrid=\"51\",vip=\"b\"} 1\n");
+    expect_lines(status, "cplb_vrrp_state{vrid=\"51\",vip=\"a\",state=\"fault\"} 0\n# HELP");
+}
+END_TEST
+
 START_TEST(counts_by_reason_are_one_counter)
 {
     expect_lines("{\"channel\": {\"dropped\": {\"replay\": 12345678901, \"ttl\": 0}}}",
@@ -48,5 +58,6 @@ void add_tests(TCase *tests)
 {
     tcase_add_test(tests, label_values_stay_text);
     tcase_add_test(tests, a_state_has_a_sample_for_each_choice);
+    tcase_add_test(tests, each_vip_has_a_sample_and_an_instance_still_one);
     tcase_add_test(tests, counts_by_reason_are_one_counter);
 }

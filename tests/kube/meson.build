@@ -7,3 +7,4 @@ unit_tests += [
   'kube/tunnel_test.c',
 ]
 fuzz_targets += ['kube/kubeconfig_fuzz.c', 'kube/metrics_fuzz.c', 'kube/watch_fuzz.c']
+unit_tests += ['kube/readyz_test.c']
