@@ -24,6 +24,7 @@
 #include "daemon/history.h"
 #include "daemon/privileges.h"
 #include "daemon/run_dir.h"
+#include "daemon/verdict.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -53,7 +54,9 @@ json_t *daemon_describe(void *context)
         balancer_describe(daemon->balancer, status) < 0 ||
         json_object_set_new(status, "waiting", waiting_describe(&daemon->waiting)) < 0 ||
         json_object_set_new(status, "transitions", transitions_describe()) < 0 ||
-        json_object_set_new(status, "warnings", warnings_describe()) < 0)
+        json_object_set_new(status, "warnings", warnings_describe()) < 0 ||
+        json_object_set_new(status, "warningDetails", warnings_describe_details()) < 0 ||
+        verdict_add(status) < 0)
         return NULL;
     return json_incref(status);
 }
@@ -160,7 +163,7 @@ static void raise_spec_warnings(const struct spec *spec)
 {
     warning_clear_prefix("spec/");
     for (size_t i = 0; i < spec->warning_count; i++)
-        warning_raise(TEXT("spec/%zu", i), "%s", spec->warnings[i]);
+        warning_advise(TEXT("spec/%zu", i), NEVER, "%s", spec->warnings[i]);
 }
 
 static void on_reload_done(void *context, struct spec *spec)

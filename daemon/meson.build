@@ -12,5 +12,6 @@ sources += files(
   'run_dir.c',
   'trial.c',
   'upgrade.c',
+  'verdict.c',
   'waiting.c',
 )

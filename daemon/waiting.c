@@ -78,8 +78,9 @@ static void set_list(struct waiting *waiting, json_t *list)
         if (json_object_get(named, setting))
             continue;
         json_object_set_new(named, setting, json_true());
-        warning_raise(TEXT(WARNING_PREFIX "%s", setting), "the new %s%s%s is not in force yet: %s",
-                      setting, vip[0] ? " of " : "", vip, json_text_at(item, "cause"));
+        warning_raise_as((struct fault){FAULT_WAITING}, TEXT(WARNING_PREFIX "%s", setting), NEVER,
+                         "the new %s%s%s is not in force yet: %s", setting, vip[0] ? " of " : "",
+                         vip, json_text_at(item, "cause"));
     }
 }
 

@@ -217,10 +217,10 @@ static void warn_of_single_addresses(const struct vip_address *address)
         const struct prefix *vip = &address->settings->virtual_ips[i];
         const struct prefix *subnet = link_view_wider_subnet(&view, vip);
         if (subnet)
-            warning_raise(WARNING_KEY("single", vip),
-                          "the virtual IP %s lies within a wider subnet of %s, so other programs "
-                          "may take it for this node's address; write %s/%u",
-                          PREFIX_TEXT(vip), address->link.name, IP_TEXT(&vip->ip), subnet->length);
+            warning_advise(WARNING_KEY("single", vip), NEVER,
+                           "the virtual IP %s lies within a wider subnet of %s, so other programs "
+                           "may take it for this node's address; write %s/%u",
+                           PREFIX_TEXT(vip), address->link.name, IP_TEXT(&vip->ip), subnet->length);
         else
             warning_clear(WARNING_KEY("single", vip));
     }

@@ -228,11 +228,11 @@ static void record_change(const struct vip_instance *instance, const struct path
     bool fails = reach_is_failure(after->reach);
     if (fails == reach_is_failure(before->reach))
         return;
-    transition_record(TEXT("path to vrid %u", instance->settings->vrid), names[before->reach],
-                      names[after->reach], "this node %s",
-                      fails                        ? describe_failure(after).text
-                      : after->reach == REACH_FULL ? "answers the other controllers"
-                                                   : "is not checked any more");
+    transition_record_as(fails, TEXT("path to vrid %u", instance->settings->vrid),
+                         names[before->reach], names[after->reach], "this node %s",
+                         fails                        ? describe_failure(after).text
+                         : after->reach == REACH_FULL ? "answers the other controllers"
+                                                      : "is not checked any more");
 }
 
 /* The nodes that a tick has warned of: a firewall fails all instances alike, so once is enough. */
@@ -248,14 +248,17 @@ static void warn_of_node(struct warned_nodes *warned, const struct path_table *t
         ip_among(node, warned->addresses, warned->count))
         return;
     warned->addresses[warned->count++] = *node;
-    warning_raise_for(
-        TEXT(WARNING_PREFIX "%s", IP_TEXT(node)), WARNING_TIME,
-        "%s%s is unreachable: it %s; see that %sits firewall admits TCP port %u%s", IP_TEXT(node),
-        verdict == &table->verdict ? " (this node)" : "", describe_failure(verdict).text,
+    const struct long_text fix = text_format(
+        "see that %sits firewall admits TCP port %u%s",
         verdict->refused ? "something listens there, and that " : "", verdict->local_port,
         path_table_best(table, NULL) > verdict->reach
             ? ""
             : " from them too. No node is known to be better, so the VIP does not move");
+    warning_raise_as((struct fault){FAULT_UNREACHABLE, *node, fix.text},
+                     TEXT(WARNING_PREFIX "%s", IP_TEXT(node)), WARNING_TIME,
+                     "%s%s is unreachable: it %s", IP_TEXT(node),
+                     verdict == &table->verdict ? " (this node)" : "",
+                     describe_failure(verdict).text);
 }
 
 static void warn_of_nodes(struct warned_nodes *warned, const struct path_table *table,
