@@ -145,9 +145,9 @@ static void set_aside(struct json_file *file, int problem, const char *cause)
 
     snprintf(aside, sizeof(aside), "%s.%s", file->path, newer ? "newer" : "damaged");
     if (rename(file->path, aside) == 0) {
-        warning_raise_for(WARNING_KEY(file, "read"), READ_WARNING_LIFETIME,
-                          "%s %s (%s); it was set aside as %s", file->path,
-                          newer ? "cannot be read" : "is damaged", cause, aside);
+        warning_advise(WARNING_KEY(file, "read"), READ_WARNING_LIFETIME,
+                       "%s %s (%s); it was set aside as %s", file->path,
+                       newer ? "cannot be read" : "is damaged", cause, aside);
         return;
     }
     const char *reason = strerror(errno);

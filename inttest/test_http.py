@@ -172,6 +172,7 @@ def test_the_page_draws_the_cluster_and_stays_live(lab):
         streams = [Stream(lab.client) for _ in range(36)]
         cluster.servers[first].set_readyz(500)
         wait_until(lambda: texts("#backends td.unready"), "the unready server")
+        wait_until(lambda: texts("#verdict")[0].startswith("degraded: 1 of 3"), "the verdict")
         streams += [Stream(lab.client) for _ in range(22)]
         wait_until(lambda: sorted(texts("#backends .count")) == ["12", "23", "23"], "the bars")
         assert host.address in texts(".node.holds")[0]

@@ -1,5 +1,6 @@
 #include "base/events.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "tests/suite.h"
 
 #include <fcntl.h>
@@ -127,6 +128,21 @@ START_TEST(warnings_stand_until_cleared_and_are_logged_once)
 }
 END_TEST
 
+START_TEST(a_grave_warning_comes_first_however_many_there_are)
+{
+    capture(LOG_FORMAT_TEXT);
+    for (int i = 0; i < 200; i++)
+        warning_raise(TEXT("lesser/%d", i), "lesser");
+    warning_raise_as((struct fault){FAULT_NO_HOLDER, .fix = "mend it"}, "grave", NEVER, "a; b");
+    collect();
+
+    json_auto_t *details = warnings_describe_details();
+    json_auto_t *expected =
+        json_pack("{ss sn ss ss}", "kind", "noHolder", "node", "cause", "a; b", "fix", "mend it");
+    ck_assert(json_equal(json_array_get(details, 0), expected));
+}
+END_TEST
+
 START_TEST(the_latest_transitions_are_kept_in_order)
 {
     capture(LOG_FORMAT_TEXT);
@@ -149,5 +165,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_flapping_backend_hides_no_other_transition_or_warning);
     tcase_add_test(tests, a_stuck_reader_blocks_nobody);
     tcase_add_test(tests, warnings_stand_until_cleared_and_are_logged_once);
+    tcase_add_test(tests, a_grave_warning_comes_first_however_many_there_are);
     tcase_add_test(tests, the_latest_transitions_are_kept_in_order);
 }

@@ -4,7 +4,7 @@ unit_tests += [
   'kube/http_test.c',
   'kube/kubeconfig_test.c',
   'kube/metrics_test.c',
+  'kube/readyz_test.c',
   'kube/tunnel_test.c',
 ]
 fuzz_targets += ['kube/kubeconfig_fuzz.c', 'kube/metrics_fuzz.c', 'kube/watch_fuzz.c']
-unit_tests += ['kube/readyz_test.c']
