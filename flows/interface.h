@@ -13,6 +13,7 @@ struct flows_view {
     bool holds_vip;         /* the VIPs are on the interface, and announced */
     bool takes_clients;     /* new connections to them are served here, this host's own too */
     struct ip holder;       /* another node that holds them; else unset */
+    uint32_t unheld;        /* bit n: that node lacks VIP n */
     const struct ip *peers; /* those that are heard on the channel */
     size_t peer_count;
 };

@@ -66,7 +66,8 @@ struct sync {
     struct next_hops unknown_via;
     msec_t inherit_until, sweep_at;
     uint32_t unswept;
-    struct reset_scan reset_all, reset_holders, reset_looped;
+    struct reset_scan reset_all, reset_holders, reset_looped, reset_unheld;
+    uint32_t unheld;                   /* as in the view */
     struct next_hops holder_addresses; /* the clients that reset_holders is for */
     struct flow_counts counts;
     struct list replicas;
@@ -195,18 +196,29 @@ static void schedule_sweep(struct sync *sync, msec_t now)
     sync->unswept = sync->local.set.end;
 }
 
-/* Resets the flows of the clients at these addresses, or of all, and publishes them as lost. */
+static bool is_from_holder(const struct sync *sync, const struct flow *flow)
+{
+    return ip_equal(&flow->client.ip, next_hop(&sync->holder_addresses, flow->client.ip.family));
+}
+
+static bool is_to_unheld_vip(const struct sync *sync, const struct flow *flow)
+{
+    for (size_t i = 0; i < sync->instance.virtual_ip_count; i++)
+        if (ip_equal(&sync->instance.virtual_ips[i].ip, &flow->service.ip))
+            return sync->unheld >> i & 1;
+    return false;
+}
+
+/* Resets the flows that `covers` accepts, or all, and publishes them as lost. */
 static void scan_local_resets(struct sync *sync, struct reset_scan *scan,
-                              const struct next_hops *clients, msec_t now)
+                              bool (*covers)(const struct sync *, const struct flow *), msec_t now)
 {
     const struct flows_callbacks *callbacks = &sync->shared->callbacks;
     uint32_t index;
 
     while ((index = next_to_reset(sync, scan, &sync->local.set)) != NO_INDEX) {
         const struct flow *flow = &sync->local.set.entries[index].flow;
-        const struct ip *client = &flow->client.ip;
-        if (sync->local.slots[index].state != FLOW_OPEN ||
-            (clients && !ip_equal(client, next_hop(clients, client->family))))
+        if (sync->local.slots[index].state != FLOW_OPEN || (covers && !covers(sync, flow)))
             continue;
         local_table_lose(&sync->local, index);
         callbacks->reset(callbacks->context, flow);
@@ -222,7 +234,8 @@ static void scan_resets(struct sync *sync, msec_t now)
     while ((index = next_to_reset(sync, &sync->reset_looped, &sync->looped)) != NO_INDEX)
         callbacks->reset(callbacks->context, &sync->looped.entries[index].flow);
     scan_local_resets(sync, &sync->reset_all, NULL, now);
-    scan_local_resets(sync, &sync->reset_holders, &sync->holder_addresses, now);
+    scan_local_resets(sync, &sync->reset_holders, is_from_holder, now);
+    scan_local_resets(sync, &sync->reset_unheld, is_to_unheld_vip, now);
 }
 
 static void scan_sweep(struct sync *sync, msec_t now)
@@ -251,7 +264,7 @@ static msec_t scan_deadline(const struct sync *sync, msec_t now)
     msec_t deadline = sync->sweep_at;
 
     if (is_due(sync, &sync->reset_looped) || is_due(sync, &sync->reset_all) ||
-        is_due(sync, &sync->reset_holders))
+        is_due(sync, &sync->reset_holders) || is_due(sync, &sync->reset_unheld))
         return now;
     list_for_each (link, &sync->replicas) {
         const struct replica *replica = replica_of(link);
@@ -380,8 +393,12 @@ void sync_update(struct sync *sync, const struct flows_view *view, msec_t now)
         sync->holder_addresses = new_holder->next_hops;
         start_resets(sync, &sync->reset_holders);
     }
+    /* Nobody forwards the packets of the connections that a handover left here. */
+    if (view->unheld & ~sync->unheld)
+        start_resets(sync, &sync->reset_unheld);
 
     sync->has_view = true;
+    sync->unheld = view->unheld;
     sync->ifindex = view->ifindex;
     sync->vrf = view->vrf;
     sync->holds_vip = view->holds_vip;
@@ -694,4 +711,5 @@ const struct instance_settings *sync_instance(const struct sync *sync)
 void sync_reload(struct sync *sync, const struct instance_settings *instance)
 {
     sync->instance = *instance;
+    sync->unheld = 0; /* its bits were for the old list */
 }

@@ -1,6 +1,8 @@
 #include "proxy/proxy.h"
 
 #include "base/json.h"
+#include "base/log.h"
+#include "base/text.h"
 #include "proxy/reset.h"
 #include "proxy/snapshot.h"
 #include "proxy/sockets.h"
@@ -167,6 +169,18 @@ static void retire_listener(struct proxy *proxy, struct listener *listener)
         close_listener(proxy, &proxy->old_listener);
 }
 
+/*
+ * Conntrack gives a reset the VIP as its source, though the address has gone. It is due even if a
+ * peer still holds the VIP: the client gets served there, and this node could not tell it later.
+ */
+static void reset_clients_of_removed_vips(struct proxy *proxy)
+{
+    size_t count = reset_for_removed_vips(&proxy->workers, &proxy->config.worker);
+    if (count > 0)
+        log_info("reset %zu connection%s to a VIP that has left the spec", count,
+                 text_plural(count));
+}
+
 void proxy_commit(struct proxy *proxy)
 {
     struct worker_settings old = proxy->config.worker;
@@ -185,6 +199,8 @@ void proxy_commit(struct proxy *proxy)
     if (replaces_listener)
         retire_listener(proxy, old.listener);
     free(old.virtual_ips);
+    if (proxy->workers.running)
+        reset_clients_of_removed_vips(proxy);
 }
 
 /* While the workers are not running their connections are saved, and must stay as they are. */

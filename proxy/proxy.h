@@ -44,7 +44,7 @@ void proxy_free(struct proxy *proxy);
 /*
  * A change of settings has two steps. The first does all that can fail; if it succeeds, one of the
  * other two follows, before any save or graceful stop. Meanwhile the old settings hold, and a new
- * port is served as well as the old. Connections stay open.
+ * port is served as well as the old. Connections stay open, but for those to a VIP that has gone.
  */
 int proxy_prepare(struct proxy *proxy, const struct proxy_settings *settings, struct error *error);
 void proxy_commit(struct proxy *proxy);

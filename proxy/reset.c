@@ -1,5 +1,6 @@
 #include "proxy/reset.h"
 
+#include "base/packet.h"
 #include "proxy/sockets.h"
 
 #include <stdlib.h>
@@ -141,6 +142,27 @@ void lost_flows_reset(struct workers *workers, struct lost_flows *lost)
     qsort(lost->flows, lost->count, sizeof(struct flow), compare_flows);
     workers_visit(workers, reset_if_lost, lost);
     lost->count = 0;
+}
+
+static void reset_if_vip_removed(struct relay *relay, struct connection *connection, void *context)
+{
+    struct reset_selection *selection = context;
+    const struct worker_settings *settings = selection->rule;
+    if (!connection->to_virtual_ip ||
+        ip_among(&connection->flow.service.ip, settings->virtual_ips, settings->virtual_ip_count))
+        return;
+    /* A client on this host may have the VIP as its source, where no reset can reach it now. */
+    if (ip_equal(&connection->flow.client.ip, &connection->flow.service.ip))
+        socket_abort_local_client(&connection->flow);
+    selection->reset++;
+    connection_reset(relay, connection);
+}
+
+size_t reset_for_removed_vips(struct workers *workers, const struct worker_settings *settings)
+{
+    struct reset_selection selection = {.rule = settings};
+    workers_visit(workers, reset_if_vip_removed, &selection);
+    return selection.reset;
 }
 
 /* A client that spoke last may be waiting for a slow answer, and gets most of the grace. */

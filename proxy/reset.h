@@ -1,6 +1,6 @@
 /*
- * Resets connections on purpose: for the pool, for flows that another node has taken over, and
- * before the daemon stops. It runs on the daemon's thread.
+ * Resets connections on purpose: for the pool, for flows that another node has taken over, for
+ * a VIP that is gone, and before the daemon stops. It runs on the daemon's thread.
  */
 #pragma once
 
@@ -8,6 +8,8 @@
 
 /* Returns how many connections it reset. */
 size_t reset_for_pool(struct workers *workers, const struct reset_request *request);
+/* The same for connections to a VIP that `settings` lack. */
+size_t reset_for_removed_vips(struct workers *workers, const struct worker_settings *settings);
 
 /* A split brain loses thousands at once. They are batched, since each search visits them all. */
 struct lost_flows {

@@ -205,6 +205,7 @@ static void update_flows(struct vip_instance *instance)
         .holds_vip = instance->holding,
         .takes_clients = instance->holding,
         .holder = instance->holder,
+        .unheld = vrrp_unheld_vips(instance->vrrp),
         .peers = instance->peers,
         .peer_count = instance->peer_count,
     };

@@ -16,6 +16,7 @@ struct vrrp_instance {
     int joined_ifindex;     /* where it has joined the VRRP group, or 0 */
     enum role resumed_role; /* from before an upgrade, until it has its link */
     struct ip told_holder;  /* as of the last holder_changed */
+    uint32_t told_unheld;
     bool removed;
     struct agreed_settings alternate; /* see agreement.c */
     uint64_t settings_digest;

@@ -45,8 +45,10 @@ static void run_instance(struct vrrp_instance *instance, msec_t now)
 
     const struct ip *other = vrrp_instance_holder(instance);
     struct ip holder = other ? *other : (struct ip){0};
-    if (ip_equal(&holder, &instance->told_holder))
+    uint32_t unheld = vrrp_unheld_vips(instance);
+    if (ip_equal(&holder, &instance->told_holder) && unheld == instance->told_unheld)
         return;
+    instance->told_unheld = unheld;
     instance->told_holder = holder;
     events->holder_changed(events->context, &instance->router.settings);
 }
@@ -108,6 +110,23 @@ const struct ip *vrrp_instance_holder(const struct vrrp_instance *instance)
     const struct router *router = &instance->router;
 
     return router->fsm.role == ROLE_BACKUP && ip_is_set(&router->holder) ? &router->holder : NULL;
+}
+
+uint32_t vrrp_unheld_vips(const struct vrrp_instance *instance)
+{
+    _Static_assert(MAX_VIRTUAL_IPS <= 32, "a bit for each");
+    const struct instance_settings *settings = &instance->router.settings;
+    const struct ip *address = vrrp_instance_holder(instance);
+    const struct peer *holder = address ? peer_table_find(&instance->router.peers, address) : NULL;
+    uint32_t unheld = 0;
+
+    if (!holder || holder->state != SESSION_UP)
+        return 0;
+    for (size_t i = 0; i < settings->virtual_ip_count; i++)
+        if (!ip_among(&settings->virtual_ips[i].ip, holder->info.virtual_ips,
+                      holder->info.virtual_ip_count))
+            unheld |= UINT32_C(1) << i;
+    return unheld;
 }
 
 bool vrrp_await_address(struct vrrp_instance *instance)

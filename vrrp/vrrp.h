@@ -34,6 +34,8 @@ int vrrp_check_agreement(const struct vrrp *vrrp, const struct vrrp_settings *wa
 struct vrrp_instance *vrrp_find(const struct vrrp *vrrp, const struct instance_settings *settings);
 /* Safe in an event. The other node that holds the VIPs; NULL if this one does, or none is known. */
 const struct ip *vrrp_instance_holder(const struct vrrp_instance *instance);
+/* Safe in an event. Bit n: that node's heartbeats lack the instance's VIP n, so nobody holds it. */
+uint32_t vrrp_unheld_vips(const struct vrrp_instance *instance);
 
 /*
  * For role_changed, on a gain or a loss: the addresses will follow later. Until vrrp_address_ready
