@@ -1,6 +1,6 @@
 /*
  * While a setting of the files waits, the files do not say what is in force. This is that record,
- * for an upgrade or a restart. It holds passwords and keys. docs/operations.md has the format.
+ * for an upgrade or a restart. It holds passwords and keys. docs/reload.md has the format.
  */
 #pragma once
 
