@@ -49,7 +49,7 @@ static uint64_t shift_left(uint64_t bits, msec_t count)
 
 /*
  * A stall of either node leaves a gap too, but none in the sequence numbers, of which the sender
- * uses one per beat for each of its peers.
+ * uses one per beat for each of its peers. An upgrade leaves both.
  */
 static void note_losses(struct peer *peer, msec_t now)
 {
@@ -57,7 +57,7 @@ static void note_losses(struct peer *peer, msec_t now)
     uint64_t numbers = peer->session.highest - peer->heard_sequence;
 
     peer->heard_sequence = peer->session.highest;
-    if (period <= 0)
+    if (period <= 0 || peer_is_upgrading(peer))
         return;
     uint64_t sent = numbers / MAX(peer->last_heartbeat.stable_peers, 1);
     uint64_t due = (now - peer->heard_at + period / 2) / period;
@@ -149,6 +149,13 @@ bool peer_is_one_way(const struct peer *peer, msec_t now)
 {
     return !peer_is_present(peer, now) && now - peer->unproven_at <= UNPROVEN_MEMORY &&
            peer->unproven_at - peer->unproven_since >= ONE_WAY_AFTER;
+}
+
+/* With the longest period, that hold time may be the peer's own detect_after. */
+bool peer_is_upgrading(const struct peer *peer)
+{
+    return peer->last_heartbeat.hold_time == EXTENDED_HOLD_TIME &&
+           peer->last_heartbeat.period < MAX_PERIOD;
 }
 
 bool peer_is_two_way(const struct peer *peer, msec_t now)

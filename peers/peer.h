@@ -17,6 +17,8 @@
 
 enum {
     BEATS_PER_DETECTION = 6,
+    MAX_PERIOD = 250,
+    EXTENDED_HOLD_TIME = 3000,
     IDLE_PERIOD = 1000,  /* ms between heartbeats or probes to a peer that does not answer */
     PROBE_SPACING = 200, /* the least between such probes, when packets prompt them */
     PROBE_LEAD = 5,      /* for a peer's kernel to answer one */
@@ -102,6 +104,8 @@ bool peer_is_present(const struct peer *peer, msec_t now);
 bool peer_is_stable(const struct peer *peer, msec_t now);
 /* It has been sending heartbeats for a while, and takes no notice of the answers. */
 bool peer_is_one_way(const struct peer *peer, msec_t now);
+/* Its last heartbeat asked for the extended hold time. */
+bool peer_is_upgrading(const struct peer *peer);
 /* Present, and it hears this node too: either would find the other dead in time. */
 bool peer_is_two_way(const struct peer *peer, msec_t now);
 /* It is cplb and has no session, although it has not said goodbye and its host may live. */

@@ -29,14 +29,12 @@
 
 enum {
     MIN_PERIOD = 5,
-    MAX_PERIOD = 250,
     URGENT_PERIOD = 25,
     FAST_RETRY_TIME = 20000,
     REPLY_SPACING = 10,
     MIN_EXPIRY = 4000,
     FORGET_AFTER = 600000,
-    STALL = 200, /* ms behind its deadline, from which this node doubts what it knew */
-    EXTENDED_HOLD_TIME = 3000,
+    STALL = 200,          /* ms behind its deadline, from which this node doubts what it knew */
     EXTENSION_COPIES = 3, /* if all are lost and the host then fails to answer, it is found dead */
 };
 
@@ -241,13 +239,6 @@ void peer_table_extend_hold_time(struct peer_table *table, msec_t now)
 {
     for (int copy = 0; copy < EXTENSION_COPIES; copy++)
         send_to_all(table, EXTENDED_HOLD_TIME, now);
-}
-
-/* With the longest period, that hold time may be the peer's own detect_after. */
-bool peer_table_is_extended(const struct peer *peer)
-{
-    return peer->last_heartbeat.hold_time == EXTENDED_HOLD_TIME &&
-           peer->last_heartbeat.period < MAX_PERIOD;
 }
 
 static msec_t discover(struct peer_table *table, msec_t now)

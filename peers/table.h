@@ -116,8 +116,6 @@ int peer_table_send(struct peer_table *table, const struct ip *to, enum message_
 void peer_table_send_heartbeats(struct peer_table *table, msec_t now);
 /* Asks the peers not to presume this node dead for 3 s. */
 void peer_table_extend_hold_time(struct peer_table *table, msec_t now);
-/* Whether the peer has asked that of this node. */
-bool peer_table_is_extended(const struct peer *peer);
 /* Makes a heartbeat due. Without a session, also probes, unless that was done within `spacing`. */
 void peer_table_probe(struct peer_table *table, struct peer *peer, msec_t spacing, msec_t now);
 /* Tries every peer without a session, for a node that may be back from being cut off. */

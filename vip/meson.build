@@ -10,6 +10,7 @@ sources += files(
   'labels.c',
   'link_view.c',
   'paths.c',
+  'readiness.c',
   'reconciler.c',
   'reply_routes.c',
   'successor.c',

@@ -17,6 +17,7 @@
 #include "base/text.h"
 #include "vip/handover.h"
 #include "vip/paths.h"
+#include "vip/readiness.h"
 #include "vip/successor.h"
 
 #include <errno.h>
@@ -49,6 +50,7 @@ struct vip {
     /* The thread's own. */
     struct timer *timer;
     bool running;
+    uint64_t spec_serial; /* of the spec's rules; later ones come and go with connections */
     struct vip_operation operation;
     struct vip_handover *handover; /* or NULL */
     struct successor successor;
@@ -60,6 +62,7 @@ static void finish_operation(struct vip *vip, int result)
 {
     struct vip_operation *operation = &vip->operation;
     reply_send(operation->reply, result, result < 0 ? operation->error.message : NULL);
+    vip->spec_serial = nft_serial(vip->parts.nft);
     vip_config_free(operation->config);
     *operation = (struct vip_operation){.state = IDLE};
 }
@@ -212,6 +215,7 @@ struct vip_call {
     const struct vrrp_settings *settings;
     struct vip_config *config;
     struct vip_reply *reply;
+    struct readiness *readiness;
     struct error *error;
     int result;
 };
@@ -265,6 +269,7 @@ static void start_running(void *context)
     vip->running = true;
     paths_start(vip->parts.paths);
     run(vip);
+    vip->spec_serial = nft_serial(vip->parts.nft);
 }
 
 /* No VIP is claimed before the redirect is known to work. */
@@ -384,6 +389,24 @@ uint64_t vip_rules_serial(struct vip *vip)
 int vip_rules_outcome(struct vip *vip, uint64_t serial, struct error *error)
 {
     return nft_outcome(vip->parts.nft, serial, error);
+}
+
+static void check_readiness(void *context)
+{
+    const struct vip_call *call = context;
+    const struct vip *vip = call->vip;
+    struct error error;
+    int result = nft_outcome(vip->parts.nft, vip->spec_serial, &error);
+    if (result == -EINPROGRESS)
+        readiness_pend(call->readiness, "the new rules wait for nftables, which is busy");
+    else if (result < 0)
+        readiness_fail(call->readiness, "%s", error.message);
+    vip_config_check_readiness(vip->parts.config, call->readiness);
+}
+
+void vip_check_readiness(struct vip *vip, struct readiness *readiness)
+{
+    on_thread(check_readiness, (struct vip_call){vip, .readiness = readiness});
 }
 
 static void describe(void *context)

@@ -7,6 +7,7 @@
 
 #include "base/fd_store.h"
 #include "base/loop.h"
+#include "base/readiness.h"
 #include "spec/spec.h"
 #include "vip/events.h"
 
@@ -27,6 +28,8 @@ void vip_note_flow(struct vip *vip, const struct flow *flow, bool open);
 /* As nft_serial and nft_outcome: whether the rules that were wanted then are in the kernel. */
 uint64_t vip_rules_serial(struct vip *vip);
 int vip_rules_outcome(struct vip *vip, uint64_t serial, struct error *error);
+/* Ready if the spec's rules are in, and each instance could take over at full speed. */
+void vip_check_readiness(struct vip *vip, struct readiness *readiness);
 /* Adds "instances" and "channel" to the status. */
 int vip_describe(struct vip *vip, json_t *status);
 

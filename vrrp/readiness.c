@@ -1,5 +1,7 @@
 #include "vrrp/readiness.h"
 
+#include "vrrp/instance.h"
+
 /* For a peer to answer the second heartbeat of a router that has just started. */
 enum { FIRST_ANSWER_TIME = IDLE_PERIOD + 250 };
 
@@ -21,7 +23,7 @@ static void check_peer(const struct router *router, const struct peer *peer, uns
         if (!peer_is_two_way(peer, now))
             readiness_pend(readiness, "vrid %u: heartbeats do not flow both ways with %s", vrid,
                            IP_TEXT(address));
-        else if (peer_table_is_extended(peer))
+        else if (peer_is_upgrading(peer))
             readiness_pend(readiness, "vrid %u: %s is being upgraded", vrid, IP_TEXT(address));
     } else if (router->peers.group.detect_after != NEVER && peer_is_blocked(peer, now)) {
         readiness_pend(readiness,
@@ -43,10 +45,17 @@ void router_check_readiness(const struct router *router, unsigned port, msec_t n
         readiness_fail(readiness, "vrid %u is in fault: %s", vrid, router->cause);
         return;
     }
+    if (!router->can_serve)
+        readiness_fail(readiness, "this node cannot serve: %s", router->cannot_serve_cause);
     if (!ip_is_set(&router->holder) || router->master_down.known)
         readiness_pend(readiness, "vrid %u: no holder is known", vrid);
     else if (router->change.awaiting_address || router->handover.offered)
         readiness_pend(readiness, "vrid %u: the VIP is moving", vrid);
     for_each_peer (peer, &router->peers)
         check_peer(router, peer, port, now, readiness);
+}
+
+void vrrp_check_readiness(const struct vrrp_instance *instance, struct readiness *readiness)
+{
+    router_check_readiness(&instance->router, instance->vrrp->channel.port, clock_now(), readiness);
 }

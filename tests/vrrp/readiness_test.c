@@ -56,19 +56,23 @@ static void assert_quick_takeover(struct sim *sim)
 }
 
 /* Carries over what vrrp/saved.c does. */
-static void upgrade(struct sim *sim, int node)
+static void upgrade(struct sim *sim, int node, msec_t away)
 {
     static struct router old;
     struct router *router = sim_router(sim, node);
 
     router_extend_hold_time(router, sim->now);
     old = *router;
+    sim_set_power(sim, node, SIM_STARVED);
+    sim_run(sim, away);
+    sim_set_power(sim, node, SIM_RUNNING);
+    router = sim_router(sim, node);
     router_init(router, old.actions, (struct rng){rng_next(&sim->rng)}, sim->now);
     router_configure(router, &old.settings, old.peers.group.detect_after, sim->now);
     router->holder = old.holder;
     router->running_since = old.running_since;
     router->peers.session = old.peers.session;
-    router->peers.sequence = old.peers.sequence;
+    router->peers.sequence = old.peers.sequence + 65536 * away;
     for_each_peer (peer, &old.peers)
         peer_table_add(&router->peers, &peer->address, sim->now)->remembered = true;
     router_resume(router, &old.peers.link, old.fsm.role, sim->now);
@@ -79,7 +83,7 @@ START_TEST(an_upgraded_node_is_back_at_full_speed_within_round_trips)
     struct sim *sim = boot(_i);
     int node = _i / 2 % 2;
 
-    upgrade(sim, node);
+    upgrade(sim, node, _i / 4 * 200);
     ck_assert(!is_ready(sim, node));
     await_ready(sim, node, 10);
     assert_quick_takeover(sim);
@@ -159,7 +163,7 @@ START_TEST(a_blocked_channel_does_until_it_heals_or_the_peer_dies)
     sim_run(sim, 400);
     assert_stays(sim, BACKUP, false);
     assert_stays(sim, HOLDER, false);
-    upgrade(sim, HOLDER);
+    upgrade(sim, HOLDER, 20);
     assert_stays(sim, HOLDER, false);
 
     if (_i < SEEDS / 2)
