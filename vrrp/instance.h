@@ -2,6 +2,7 @@
 #pragma once
 
 #include "peers/channel.h"
+#include "vrrp/holders.h"
 #include "vrrp/router_state.h"
 #include "vrrp/signature.h"
 
@@ -23,6 +24,7 @@ struct vrrp_instance {
     int handover_result; /* of the last that was requested */
     char handover_failure[CAUSE_SIZE];
 
+    struct holders holders;
     struct mac conflict_mac; /* another host that announced a VIP held here */
     msec_t conflict_at;
     uint64_t adverts_sent, adverts_received, dropped[DROP_REASONS];

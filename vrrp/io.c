@@ -79,12 +79,13 @@ static void on_advert(struct vrrp *vrrp, const struct packet *packet, msec_t now
         /* Only one form of a router's adverts has to suit this node. */
         if (drop == DROP_PASSWORD && router_hears(&instance->router, source, now))
             return;
-        warn_of_advert(instance, &advert, source, drop);
     }
-    if (drop == DROP_NONE)
+    if (drop == DROP_NONE) {
         take_advert(instance, &advert, source, now);
-    else
-        instance->dropped[drop]++;
+        return;
+    }
+    instance->dropped[drop]++;
+    warn_of_advert(instance, &advert, &packet->packet_info, drop);
 }
 
 static int read_advert(void *context, int fd, int family, msec_t now)
@@ -356,6 +357,27 @@ static void send_probe(struct peer_table *table, struct peer *peer)
 
 /* Events */
 
+/* The first election, a handover and a stop are none. */
+static bool is_failure(struct router *router, const struct vrrp_change *change)
+{
+    if (!change)
+        return router->fsm.role == ROLE_FAULT && !router->shutting_down &&
+               !instance_of(router)->removed;
+    switch (change->reason) {
+    case VRRP_HANDOVER:
+        return !change->master && router->handover.reason == HANDOVER_CANNOT_SERVE;
+    case VRRP_TIMEOUT:
+        return ip_is_set(&change->other);
+    case VRRP_HOST_DEAD:
+    case VRRP_DAEMON_DEAD:
+    case VRRP_OTHER_MASTER:
+    case VRRP_FAULT:
+        return true;
+    default:
+        return false;
+    }
+}
+
 static void role_changed(struct router *router, enum role from, const struct vrrp_change *change)
 {
     const struct vrrp_events *events = &instance_of(router)->vrrp->events;
@@ -363,8 +385,8 @@ static void role_changed(struct router *router, enum role from, const struct vrr
 
     snprintf(subject, sizeof subject, "vrid %u", router->settings.vrid);
     if (from != router->fsm.role)
-        transition_record(subject, role_name(from), role_name(router->fsm.role), "%s",
-                          router->cause);
+        transition_record_as(is_failure(router, change), subject, role_name(from),
+                             role_name(router->fsm.role), "%s", router->cause);
     if (change)
         events->role_changed(events->context, &router->settings, change);
 }

@@ -5,6 +5,7 @@ sources += files(
   'fsm.c',
   'garp.c',
   'handover.c',
+  'holders.c',
   'io.c',
   'rank.c',
   'readiness.c',

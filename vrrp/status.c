@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "vrrp/agreement.h"
 #include "vrrp/rank.h"
+#include "vrrp/validate.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -34,6 +35,15 @@ static json_t *describe_drops(const uint64_t dropped[DROP_REASONS])
         }
     }
     return counts;
+}
+
+static json_t *describe_addresses(const struct ip *addresses, size_t count)
+{
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < count; i++)
+        json_list_add(&list, json_string(IP_TEXT(&addresses[i])));
+    return list;
 }
 
 static const char *peer_state(const struct router *router, const struct peer *peer, msec_t now)
@@ -77,6 +87,7 @@ static json_t *describe_peer(const struct vrrp_instance *instance, const struct 
     msec_t heard_at = MAX(peer->heard_at, peer->off_channel_at);
     const struct json_field fields[] = {
         {"address", ip_or_null(&peer->address)},
+        {"hostAddresses", describe_addresses(peer->info.addresses, peer->info.address_count)},
         {"name", text_or_null(peer->info.name)},
         {"version", text_or_null(peer->info.version)},
         {"state", json_string(peer_state(router, peer, now))},
@@ -174,6 +185,9 @@ enum {
     CONFLICT_MEMORY = 12000, /* a host that defends an address does so every 10 s */
 };
 
+static const char why_unheard[] = "a firewall drops IP protocol 112 (VRRP), or the unicastPeers or "
+                                  "VRRP settings of the two differ";
+
 static const char *const advert_faults[DROP_REASONS] = {
     [DROP_TTL] = "their TTL is not 255, so they have crossed a router",
     [DROP_FOREIGN] = "another cluster, with other VIPs, uses this VRID; change one virtualRouterID",
@@ -199,9 +213,9 @@ static struct long_text key_of(const struct vrrp_instance *instance, const char 
                        peer ? IP_TEXT(peer) : "");
 }
 
-PRINTF_LIKE(4, 5)
+PRINTF_LIKE(5, 6)
 static void warn(const struct vrrp_instance *instance, const char *topic, const struct ip *peer,
-                 const char *format, ...)
+                 struct fault fault, const char *format, ...)
 {
     const struct instance_settings *settings = &instance->router.settings;
     char text[400];
@@ -210,9 +224,9 @@ static void warn(const struct vrrp_instance *instance, const char *topic, const 
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    warning_raise_for(key_of(instance, topic, peer).text,
-                      LIFETIME + (peer ? 0 : 2 * settings->advert_interval), "vrid %u: %s",
-                      settings->vrid, text);
+    warning_raise_as(fault, key_of(instance, topic, peer).text,
+                     LIFETIME + (peer ? 0 : 2 * settings->advert_interval), "vrid %u: %s",
+                     settings->vrid, text);
 }
 
 static const char *password_fault(const struct instance_settings *settings,
@@ -227,29 +241,50 @@ static const char *password_fault(const struct instance_settings *settings,
                                    : advert_faults[DROP_PASSWORD];
 }
 
-/* Anyone can cause these, from any address, so they are not kept for each sender. */
-void warn_of_advert(const struct vrrp_instance *instance, const struct advert *advert,
-                    const struct ip *source, enum drop drop)
+/* An advert with another VRID is for the instance that has its VIPs, if any does. */
+static void note_other_vrid(struct vrrp *vrrp, const struct advert *advert,
+                            const struct packet_info *packet_info)
 {
+    for_each_instance (instance, vrrp)
+        if (peer_link_receives(&instance->router.peers.link, packet_info) &&
+            advert_shares_vip(&instance->router.settings, advert))
+            holders_note_drop(&instance->holders, &packet_info->source, DROP_VRID, advert,
+                              clock_now());
+}
+
+/* Anyone can cause these, from any address, so they are not kept for each sender. */
+void warn_of_advert(struct vrrp_instance *instance, const struct advert *advert,
+                    const struct packet_info *packet_info, enum drop drop)
+{
+    const struct ip *source = &packet_info->source;
+    struct fault fault = {drop == DROP_FOREIGN ? FAULT_ADVICE : FAULT_DROPPED, *source};
+
+    if (drop == DROP_VRID || drop == DROP_FOREIGN)
+        note_other_vrid(instance->vrrp, advert, packet_info);
+    else
+        holders_note_drop(&instance->holders, source, drop, advert, clock_now());
     if (advert_faults[drop])
-        warn(instance, drop_name(drop), NULL, "adverts from %s are dropped: %s", IP_TEXT(source),
+        warn(instance, drop_name(drop), NULL, fault, "adverts from %s are dropped: %s",
+             IP_TEXT(source),
              drop == DROP_PASSWORD ? password_fault(&instance->router.settings, advert)
                                    : advert_faults[drop]);
 }
 
-void warn_of_message(const struct vrrp_instance *instance, const struct ip *source, enum drop drop)
+void warn_of_message(struct vrrp_instance *instance, const struct ip *source, enum drop drop)
 {
-    if (drop == DROP_PASSWORD || drop == DROP_UNSIGNED || drop == DROP_KEY ||
-        drop == DROP_SIGNATURE)
-        warn(instance, "messages", NULL, "peer messages from %s are dropped: %s", IP_TEXT(source),
-             advert_faults[drop]);
+    if (drop != DROP_PASSWORD && drop != DROP_UNSIGNED && drop != DROP_KEY &&
+        drop != DROP_SIGNATURE)
+        return;
+    holders_note_drop(&instance->holders, source, drop, NULL, clock_now());
+    warn(instance, "messages", NULL, (struct fault){FAULT_DROPPED, *source},
+         "peer messages from %s are dropped: %s", IP_TEXT(source), advert_faults[drop]);
 }
 
 void warn_of_send(const struct vrrp_instance *instance, int result)
 {
     if (router_is_master(&instance->router))
-        warn(instance, "send", NULL, "cannot send adverts on %s: %s",
-             instance->router.peers.link.name,
+        warn(instance, "send", NULL, (struct fault){FAULT_ADVERTS_LOST},
+             "cannot send adverts on %s: %s", instance->router.peers.link.name,
              result == -EPERM ? "a firewall on this host drops IP protocol 112 (VRRP)"
                               : strerror(-result));
 }
@@ -260,22 +295,26 @@ static void warn_of_lost_peer(const struct vrrp_instance *instance, const struct
     static const char lost[] = "takeover waits for VRRP's timers, handover is not possible and "
                                "clients are not woken";
     const struct ip *address = &peer->address;
+    const struct fault silent = {FAULT_PEER_SILENT, *address};
     unsigned port = instance->vrrp->channel.port;
     bool advertises = now - peer->off_channel_at < 3 * peer->advert_interval;
-    bool has_left = peer_is_cplb(peer) && peer->last_heartbeat.role == ROLE_FAULT;
+    /* Its last adverts may come just after its goodbye, but one that has started again goes on. */
+    bool has_left = peer_is_cplb(peer) && peer->last_heartbeat.role == ROLE_FAULT &&
+                    (!advertises || peer->off_channel_at - peer->heard_at < HOLD_DOWN);
 
     if (peer->state == SESSION_HOST_DEAD)
-        warn(instance, "peer", address, "peer %s answers nothing: it is down, or cut off from here",
-             IP_TEXT(address));
-    else if (!peer_is_cplb(peer) && now - peer->state_since < SETTLING)
+        warn(instance, "peer", address,
+             (struct fault){FAULT_PEER_DEAD, *address, "check that host and its link"},
+             "peer %s answers nothing: it is down, or cut off from here", IP_TEXT(address));
+    else if (has_left || (!peer_is_cplb(peer) && now - peer->state_since < SETTLING))
         return;
     else if (advertises)
-        warn(instance, "peer", address,
+        warn(instance, "peer", address, silent,
              "%s sends adverts but does not answer on the peer channel: it runs keepalived, or UDP "
              "port %u is blocked; with it, %s",
              IP_TEXT(address), port, lost);
-    else if (!has_left)
-        warn(instance, "peer", address,
+    else
+        warn(instance, "peer", address, silent,
              "%s does not answer on the peer channel: cplb is not running there, or a firewall "
              "blocks UDP port %u (and, if both hold the VIP, IP protocol 112); with it, %s",
              IP_TEXT(address), port, lost);
@@ -288,35 +327,25 @@ void clear_lost_peer_warning(const struct vrrp_instance *instance, const struct 
 
 static void warn_of_peer(const struct vrrp_instance *instance, const struct peer *peer, msec_t now)
 {
-    static const char why[] =
-        "a firewall drops IP protocol 112 (VRRP), or the unicastPeers or VRRP "
-        "settings of the two differ";
+    const struct fault lost = {FAULT_ADVERTS_LOST, peer->address};
     const struct router *router = &instance->router;
     const struct ip *address = &peer->address;
 
-    if (peer->split_brain && now - peer->split_since > SECONDS(1))
-        warn(instance, "split", address,
-             "split brain: %s holds the VIP too and does not hear this node: %s", IP_TEXT(address),
-             why);
     if (peer->state != SESSION_UP) {
         warn_of_lost_peer(instance, peer, now);
         return;
     }
 
-    if (strcmp(peer->info.spec_digest, instance->vrrp->node.spec_digest) != 0)
-        warn(instance, "spec", address,
-             "the spec of %s differs from this node's; compare `cplb check --json` on both",
-             IP_TEXT(address));
     if (ip_equal(address, &router->holder) && rank_misses_adverts(router, now))
-        warn(instance, "adverts", address,
+        warn(instance, "adverts", address, lost,
              "the adverts of the holder %s do not reach this node, and only the peer channel "
              "prevents a split brain: %s",
-             IP_TEXT(address), why);
+             IP_TEXT(address), why_unheard);
     else if (router_is_master(&instance->router) && peer_has_flag(peer, FLAG_MISSES_ADVERTS))
-        warn(instance, "adverts", address,
+        warn(instance, "adverts", address, lost,
              "this node's adverts do not reach %s, and only the peer channel prevents a split "
              "brain: %s",
-             IP_TEXT(address), why);
+             IP_TEXT(address), why_unheard);
 }
 
 static void warn_of_conflict(const struct vrrp_instance *instance, msec_t now)
@@ -333,19 +362,131 @@ static void warn_of_conflict(const struct vrrp_instance *instance, msec_t now)
         if (memcmp(&peer->mac, &instance->conflict_mac, sizeof peer->mac) == 0)
             who = ip_format(&peer->address);
     }
-    warn(instance, "conflict", &router->peers.link.source,
-         "%s with the MAC %s announces the VIP too: either the address is in use, or a firewall "
+    warn(instance, "conflict", &router->peers.link.source, (struct fault){FAULT_TWO_HOLDERS},
+         "two holders: %s with the MAC %s announces the VIP too: either the address is in use, or "
+         "a firewall "
          "drops IP protocol 112 (VRRP) and the brain is split",
          who.text, MAC_TEXT(&instance->conflict_mac));
 }
 
-void warn_of_peers(const struct vrrp_instance *instance, msec_t now)
+/* "A, B and C" */
+static struct long_text list_nodes(const struct ip *nodes, size_t count)
+{
+    struct long_text list = {""};
+
+    for (size_t i = 0; i < count; i++)
+        list = text_format("%s%s%s", list.text,
+                           i == 0          ? ""
+                           : i + 1 < count ? ", "
+                                           : " and ",
+                           IP_TEXT(&nodes[i]));
+    return list;
+}
+
+static void warn_of_specs(const struct vrrp_instance *instance)
+{
+    struct ip nodes[PEER_TABLE_SIZE];
+    size_t count = 0;
+
+    for_each_peer (peer, &instance->router.peers)
+        if (peer->state == SESSION_UP &&
+            strcmp(peer->info.spec_digest, instance->vrrp->node.spec_digest) != 0)
+            nodes[count++] = peer->address;
+    if (count > 0)
+        warn(instance, "spec", &instance->router.fsm.address,
+             (struct fault){FAULT_SPEC_DIFFERS, count == 1 ? nodes[0] : (struct ip){0},
+                            "compare `cplb check --json` on each"},
+             "the spec of %s differs from this node's", list_nodes(nodes, count).text);
+}
+
+/* Blames the sender if another node agrees with this one, and this one if several do not. */
+static struct long_text warn_of_mismatch(const struct vrrp_instance *instance, enum drop drop,
+                                         const struct ip *nodes, size_t count, bool has_ally,
+                                         bool split)
+{
+    const struct address_text own = ip_format(&instance->router.fsm.address);
+    const struct long_text others = list_nodes(nodes, count);
+    const char *setting = mismatch_setting(drop);
+    struct long_text cause, fix;
+
+    if (drop == DROP_STRANGER) {
+        cause = text_format("this node's unicastPeers lack %s", others.text);
+        fix = text_format("list every controller there, then: cplb reload");
+    } else if (has_ally) {
+        cause = text_format("the %s of %s differs from the other nodes'", setting, others.text);
+        fix = text_format("give %s this node's %s, then run `cplb reload` there", others.text,
+                          setting);
+    } else if (count > 1) {
+        cause = text_format("the %s of this node, %s, differs from that of %s", setting, own.text,
+                            others.text);
+        fix = text_format("give this node their %s, then: cplb reload", setting);
+    } else {
+        cause = text_format("the %s of this node, %s, differs from that of %s", setting, own.text,
+                            others.text);
+        fix = text_format("set the same %s on both, then run `cplb reload` where it changed",
+                          setting);
+    }
+    warn(instance, "mismatch", has_ally ? nodes : &instance->router.fsm.address,
+         (struct fault){FAULT_MISMATCH, has_ally ? nodes[0] : (struct ip){0}, fix.text}, "%s%s",
+         cause.text, split ? ", so the VIP has two holders" : "");
+    return cause;
+}
+
+/* Returns the cause of one, or no text. */
+static struct long_text warn_of_mismatches(const struct vrrp_instance *instance, bool split,
+                                           msec_t now)
+{
+    const struct mismatch *list[MAX_MISMATCHES];
+    size_t count = holders_list_mismatches(&instance->holders, &instance->router, now, list);
+    struct ip nodes[MAX_MISMATCHES];
+    struct long_text cause = {""};
+
+    if (count == 0)
+        return cause;
+    bool has_ally = holders_have_agreeing_peer(&instance->holders, &instance->router,
+                                               instance->vrrp->node.spec_digest, now);
+    for (size_t i = 0; i < count; i++) {
+        nodes[i] = list[i]->address;
+        if (has_ally)
+            cause = warn_of_mismatch(instance, list[i]->drop, &nodes[i], 1, true, split);
+    }
+    return has_ally ? cause : warn_of_mismatch(instance, list[0]->drop, nodes, count, false, split);
+}
+
+static void warn_of_holders(struct vrrp_instance *instance, msec_t now)
+{
+    const struct router *router = &instance->router;
+    const struct ip *vip = &router->settings.virtual_ips[0].ip;
+    bool was_wrong = instance->holders.none || instance->holders.several;
+    struct ip nodes[MAX_HOLDERS];
+    size_t count = holders_count(&instance->holders, router, now, nodes);
+    const struct long_text cause = warn_of_mismatches(instance, count > 0, now);
+
+    if (count > 0) {
+        warn(instance, "holders", NULL, (struct fault){FAULT_TWO_HOLDERS},
+             "split brain: %s has %s holders, %s, since %s", IP_TEXT(vip),
+             count == 2 ? "two" : "several", list_nodes(nodes, count).text,
+             cause.text[0] ? cause.text : why_unheard);
+        instance->conflict_at = LONG_AGO; /* their announcements need no warning of their own */
+    } else if (holders_are_missing(&instance->holders, router, now)) {
+        warn(instance, "holders", NULL, (struct fault){FAULT_NO_HOLDER},
+             "no holder of %s is known, and this node is in state %s: %s", IP_TEXT(vip),
+             role_name(router->fsm.role), router->cause);
+    } else if (was_wrong) {
+        warning_clear(key_of(instance, "holders", NULL).text);
+    }
+}
+
+void warn_of_peers(struct vrrp_instance *instance, msec_t now)
 {
     const struct router *router = &instance->router;
 
+    warn_of_holders(instance, now);
     if (router->fsm.role == ROLE_FAULT)
         return;
     for_each_peer (peer, &router->peers)
         warn_of_peer(instance, peer, now);
-    warn_of_conflict(instance, now);
+    warn_of_specs(instance);
+    if (!instance->holders.several)
+        warn_of_conflict(instance, now);
 }

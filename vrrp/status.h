@@ -6,10 +6,10 @@
 /* See vrrp_describe. */
 int describe_vrrp(const struct vrrp *vrrp, json_t *status);
 
-void warn_of_advert(const struct vrrp_instance *instance, const struct advert *advert,
-                    const struct ip *source, enum drop drop);
-void warn_of_message(const struct vrrp_instance *instance, const struct ip *source, enum drop drop);
+void warn_of_advert(struct vrrp_instance *instance, const struct advert *advert,
+                    const struct packet_info *packet_info, enum drop drop);
+void warn_of_message(struct vrrp_instance *instance, const struct ip *source, enum drop drop);
 void warn_of_send(const struct vrrp_instance *instance, int result);
 /* Call it every second: the warnings that it raises lapse by themselves. */
-void warn_of_peers(const struct vrrp_instance *instance, msec_t now);
+void warn_of_peers(struct vrrp_instance *instance, msec_t now);
 void clear_lost_peer_warning(const struct vrrp_instance *instance, const struct ip *peer);

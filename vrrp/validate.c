@@ -8,7 +8,7 @@
 
 #include "vrrp/authentication.h"
 
-static bool advert_shares_vip(const struct instance_settings *settings, const struct advert *advert)
+bool advert_shares_vip(const struct instance_settings *settings, const struct advert *advert)
 {
     struct ip ip = {.family = settings->family};
     size_t size = ip_size(&ip);

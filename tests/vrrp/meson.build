@@ -3,6 +3,7 @@ unit_tests += [
   'vrrp/advert_test.c',
   'vrrp/fsm_test.c',
   'vrrp/handover_test.c',
+  'vrrp/holders_test.c',
   'vrrp/loss_test.c',
   'vrrp/readiness_test.c',
   'vrrp/schedules_test.c',
