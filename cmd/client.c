@@ -11,11 +11,12 @@
 #include <string.h>
 #include <sys/socket.h>
 
-enum { READ_SECONDS = 5, CHANGE_SECONDS = 30 };
+enum { READ_TIMEOUT = SECONDS(5), CHANGE_TIMEOUT = SECONDS(30) };
 
-static int send_and_receive(int fd, const char *request, int seconds, char **answer, size_t *size)
+static int send_and_receive(int fd, const char *request, msec_t patience, char **answer,
+                            size_t *size)
 {
-    struct timeval timeout = {.tv_sec = seconds};
+    struct timeval timeout = {.tv_sec = patience / 1000, .tv_usec = patience % 1000 * 1000};
     if (setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) < 0)
         return -errno;
     /* A daemon that refuses us may close first; its answer can still be read. */
@@ -28,7 +29,7 @@ static int send_and_receive(int fd, const char *request, int seconds, char **ans
     return result < 0 ? result : -ECONNRESET;
 }
 
-static int ask(json_t **result, const char *run_dir, const char *request, int seconds,
+static int ask(json_t **result, const char *run_dir, const char *request, msec_t patience,
                struct error *error)
 {
     AUTO_CLOSE int fd = run_dir_connect(run_dir, error);
@@ -36,11 +37,10 @@ static int ask(json_t **result, const char *run_dir, const char *request, int se
         return fd;
     AUTO_FREE char *answer = NULL;
     size_t size = 0;
-    int code = send_and_receive(fd, request, seconds, &answer, &size);
+    int code = send_and_receive(fd, request, patience, &answer, &size);
     if (code == -EAGAIN)
-        return error_set(error, -ETIMEDOUT,
-                         "the daemon in %s gave no answer in %d s; is it stopped?", run_dir,
-                         seconds);
+        return error_set(error, -ETIMEDOUT, "the daemon in %s gave no answer in %s; is it stopped?",
+                         run_dir, DURATION_TEXT(patience));
     if (code == -ECONNRESET)
         return error_set(error, code, "the daemon in %s went away before it answered; see its log",
                          run_dir);
@@ -49,18 +49,29 @@ static int ask(json_t **result, const char *run_dir, const char *request, int se
     return message_parse_answer(result, answer, size, error);
 }
 
-int client_request(json_t **result, const char *run_dir, const char *command, json_t *parameters,
-                   struct error *error)
+static bool only_reads(const char *command)
+{
+    return strcmp(command, "status") == 0 || strcmp(command, "connections") == 0;
+}
+
+int client_request_within(json_t **result, const char *run_dir, const char *command,
+                          json_t *parameters, msec_t patience, struct error *error)
 {
     AUTO_FREE char *request = message_request(command, parameters);
     if (!request)
         return error_no_memory(error);
-    bool only_reads = strcmp(command, "status") == 0 || strcmp(command, "connections") == 0;
-    int code = ask(result, run_dir, request, only_reads ? READ_SECONDS : CHANGE_SECONDS, error);
+    int code = ask(result, run_dir, request, patience, error);
     /* An upgrade drops the requests that it finds half done. */
-    if (code == -ECONNRESET && only_reads)
-        return ask(result, run_dir, request, READ_SECONDS, error);
+    if (code == -ECONNRESET && only_reads(command))
+        return ask(result, run_dir, request, patience, error);
     return code;
+}
+
+int client_request(json_t **result, const char *run_dir, const char *command, json_t *parameters,
+                   struct error *error)
+{
+    return client_request_within(result, run_dir, command, parameters,
+                                 only_reads(command) ? READ_TIMEOUT : CHANGE_TIMEOUT, error);
 }
 
 json_t *client_request_or_complain(const char *run_dir, const char *command, json_t *parameters)

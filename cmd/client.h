@@ -1,6 +1,7 @@
 /* The commands' side of the control socket. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/error.h"
 
 #include <jansson.h>
@@ -12,5 +13,9 @@
  */
 int client_request(json_t **result, const char *run_dir, const char *command, json_t *parameters,
                    struct error *error);
-/* The same, but prints why it failed, however long a spec's errors run, and returns NULL. */
+/* The same, with the caller's own bound on the wait for the answer. */
+int client_request_within(json_t **result, const char *run_dir, const char *command,
+                          json_t *parameters, msec_t patience, struct error *error);
+/* As client_request, but prints why it failed, however long a spec's errors run, and returns NULL.
+ */
 json_t *client_request_or_complain(const char *run_dir, const char *command, json_t *parameters);

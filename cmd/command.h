@@ -25,6 +25,8 @@ enum flag {
     FLAG_FOR = 1 << 15,
     FLAG_STRICT = 1 << 16,
     FLAG_DRY_RUN = 1 << 17,
+    FLAG_TIMEOUT = 1 << 18,
+    FLAG_PEERS = 1 << 19,
 };
 
 /* Strings point into argv, and are NULL where the flag was not given and has no default. */
@@ -40,8 +42,8 @@ struct arguments {
     const char *vips[2 * MAX_VIRTUAL_IPS]; /* of both families */
     size_t vip_count;
     const char *run_dir, *state_dir, *to, *listen, *workers, *health, *http;
-    const char *log_level, *log_format, *distribution;
-    bool json, watch, force, strict, dry_run;
+    const char *log_level, *log_format, *distribution, *timeout;
+    bool json, watch, force, peers, strict, dry_run;
     char *operands[MAX_OPERANDS];
     size_t operand_count;
 };
@@ -82,4 +84,4 @@ extern const struct command run_command, agent_command, proxy_command;
 extern const struct command init_command, check_command, render_command, doctor_command;
 extern const struct command status_command, connections_command;
 extern const struct command routes_command, drain_command, undrain_command, handover_command;
-extern const struct command reload_command, upgrade_command, cleanup_command;
+extern const struct command reload_command, upgrade_command, wait_command, cleanup_command;

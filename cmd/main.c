@@ -36,12 +36,14 @@ static const struct flag_definition {
     {FLAG_BACKEND, "backend", "HOST:PORT", "a server to balance over; repeat it"},
     {FLAG_WORKERS, "workers", "N", "proxy threads (default: by cores, at most 4)", FIELD(workers)},
     {FLAG_HEALTH, "health", "TYPE", "https (default), http, tcp or none", FIELD(health)},
-    {FLAG_HTTP, "http", "ADDR", "serve /metrics, /healthz, /status and the page there",
-     FIELD(http)},
+    {FLAG_HTTP, "http", "ADDR", "serve the metrics, probes, status and page there", FIELD(http)},
     {FLAG_JSON, "json", NULL, "print JSON"},
     {FLAG_DRY_RUN, "dry-run", NULL, "only say what would change"},
     {FLAG_STRICT, "strict", NULL, "fail where the command would only warn"},
     {FLAG_WATCH, "watch", NULL, "keep it up to date until interrupted"},
+    {FLAG_TIMEOUT, "timeout", "DURATION", "how long to wait (default 30s; 0 asks once)",
+     FIELD(timeout)},
+    {FLAG_PEERS, "peers", NULL, "wait also for the settings that wait for other nodes"},
     {FLAG_RUN_DIR, "run-dir", "DIR", "control socket and lock (default " DEFAULT_RUN_DIR ")",
      FIELD(run_dir)},
     {FLAG_STATE_DIR, "state-dir", "DIR", "stored routes (default " DEFAULT_STATE_DIR ")",
@@ -110,6 +112,7 @@ static bool store(struct arguments *arguments, const struct flag_definition *fla
     arguments->watch |= flag->flag == FLAG_WATCH;
     arguments->strict |= flag->flag == FLAG_STRICT;
     arguments->dry_run |= flag->flag == FLAG_DRY_RUN;
+    arguments->peers |= flag->flag == FLAG_PEERS;
     arguments->force |= flag->flag == FLAG_FORCE;
     return true;
 }
@@ -257,10 +260,10 @@ static int run_on_service(const struct arguments *arguments)
 }
 
 static const struct command *const commands[] = {
-    &init_command,   &check_command,   &run_command,         &agent_command,
-    &proxy_command,  &status_command,  &connections_command, &doctor_command,
-    &routes_command, &drain_command,   &undrain_command,     &handover_command,
-    &reload_command, &upgrade_command, &render_command,      &cleanup_command,
+    &init_command,    &check_command,       &run_command,    &agent_command,   &proxy_command,
+    &status_command,  &connections_command, &doctor_command, &routes_command,  &drain_command,
+    &undrain_command, &handover_command,    &reload_command, &upgrade_command, &wait_command,
+    &render_command,  &cleanup_command,
 };
 
 static void print_overview(FILE *out)

@@ -8,4 +8,5 @@ sources += files(
   'serve_commands.c',
   'service.c',
   'spec_commands.c',
+  'wait.c',
 )

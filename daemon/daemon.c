@@ -23,6 +23,7 @@
 #include "daemon/drain.h"
 #include "daemon/history.h"
 #include "daemon/privileges.h"
+#include "daemon/readiness.h"
 #include "daemon/run_dir.h"
 #include "daemon/verdict.h"
 
@@ -51,7 +52,7 @@ json_t *daemon_describe(void *context)
                   daemon->state != DAEMON_RUNNING, "instances", "backends");
 
     if (!status || (daemon->vip && vip_describe(daemon->vip, status) < 0) ||
-        balancer_describe(daemon->balancer, status) < 0 ||
+        balancer_describe(daemon->balancer, status) < 0 || readiness_describe(daemon, status) < 0 ||
         json_object_set_new(status, "waiting", waiting_describe(&daemon->waiting)) < 0 ||
         json_object_set_new(status, "transitions", transitions_describe()) < 0 ||
         json_object_set_new(status, "warnings", warnings_describe()) < 0 ||
@@ -341,6 +342,8 @@ static void on_request(void *context, struct request *request, const char *comma
         request_answer(request, daemon_describe(daemon));
     else if (strcmp(command, "connections") == 0)
         request_answer(request, balancer_describe_connections(daemon->balancer));
+    else if (strcmp(command, "readiness") == 0)
+        request_answer(request, readiness_answer(daemon));
     else if (daemon->state != DAEMON_RUNNING)
         request_refuse(request, "the daemon is stopping");
     else if (daemon->upgrade)
@@ -505,7 +508,8 @@ static int start_reload(struct daemon *daemon, struct error *error)
         .done = on_reload_done,
         .context = daemon,
     };
-    if (outcomes_init(&daemon->outcomes, &daemon->loop, daemon->vip, daemon_describe, daemon) < 0 ||
+    if (outcomes_init(&daemon->outcomes, &daemon->loop, daemon->vip, daemon_describe,
+                      daemon_readiness, daemon) < 0 ||
         reload_init(&daemon->reload, daemon->spec, &options) < 0)
         return error_no_memory(error);
     return 0;

@@ -8,6 +8,7 @@ sources += files(
   'message.c',
   'outcome.c',
   'privileges.c',
+  'readiness.c',
   'reload.c',
   'run_dir.c',
   'trial.c',

@@ -6,7 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { POLL_INTERVAL = 20, RULES_PATIENCE = SECONDS(1), EXTERNAL_PATIENCE = SECONDS(5) };
+enum {
+    POLL_INTERVAL = 20,
+    RULES_PATIENCE = SECONDS(1),
+    EXTERNAL_PATIENCE = SECONDS(5),
+    READY_PATIENCE = SECONDS(5),
+};
 
 struct outcome {
     struct list link;
@@ -88,8 +93,14 @@ static void answer(const struct outcome *outcome, json_t *missing)
 
 static void settle(const struct outcomes *outcomes, struct outcome *outcome, bool may_wait)
 {
-    json_auto_t *status = outcomes->describe(outcomes->context), *missing = json_array();
     msec_t waited = clock_now() - outcome->began;
+    struct readiness readiness = {0};
+    if (outcome->kind == CHANGE_UPGRADE)
+        readiness = outcomes->readiness(outcomes->context);
+    if (readiness.pending && waited < READY_PATIENCE && may_wait)
+        return;
+
+    json_auto_t *status = outcomes->describe(outcomes->context), *missing = json_array();
     bool pending = outcome->kind != CHANGE_UPGRADE && check_external(status, waited, missing);
     if (outcome->kind != CHANGE_DRAIN) {
         pending |= check_rules(outcomes->vip, outcome->rules_serial, waited, missing);
@@ -100,6 +111,8 @@ static void settle(const struct outcomes *outcomes, struct outcome *outcome, boo
     if (pending && may_wait)
         return;
 
+    if (!readiness_is_ready(&readiness))
+        add_text(outcome->warnings, TEXT("this node is not ready: %s", readiness.cause.message));
     if (status && missing)
         answer(outcome, missing);
     else
@@ -151,9 +164,9 @@ bool outcomes_are_awaited(const struct outcomes *outcomes)
 }
 
 int outcomes_init(struct outcomes *outcomes, uv_loop_t *loop, struct vip *vip, describe_fn describe,
-                  void *context)
+                  readiness_fn readiness, void *context)
 {
-    *outcomes = (struct outcomes){vip, describe, context};
+    *outcomes = (struct outcomes){vip, describe, readiness, context};
     list_init(&outcomes->waiting);
     return timer_new(&outcomes->timer, loop, on_timer, outcomes);
 }

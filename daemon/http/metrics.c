@@ -34,6 +34,7 @@ static const struct metric {
     {"spec_info", ONCE, AS_LABEL, "specDigest", "A digest of the settings that nodes share."},
     {"start_time_seconds", ONCE, AS_SECONDS, "startedAt", "When the daemon started."},
     {"verdict", ONCE, AS_CHOICE, "verdict", "1 for the verdict of cplb status.", verdicts},
+    {"ready", ONCE, AS_NUMBER, "ready", "1 if the node is ready, as for /readyz."},
     {"warnings", ONCE, AS_NUMBER, "warnings", "Warnings that cplb status shows."},
 
     {"vrrp_state", PER_INSTANCE, AS_CHOICE, "state", "1 for the instance's state.",

@@ -2,6 +2,7 @@
 #include "daemon/http/server.h"
 #include "base/cleanup.h"
 #include "base/events.h"
+#include "base/json.h"
 #include "base/listener.h"
 #include "daemon/http/metrics.h"
 
@@ -62,6 +63,13 @@ static unsigned write_health(FILE *out, const json_t *status)
     return stopping ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK;
 }
 
+static unsigned write_readiness(FILE *out, const json_t *status)
+{
+    bool ready = json_flag_at(status, "ready");
+    fprintf(out, "%s\n", ready ? "ok" : json_text_at(status, "readyCause"));
+    return ready ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE;
+}
+
 static const struct http_path {
     const char *path, *type;
     unsigned (*write)(FILE *out, const json_t *status);
@@ -70,6 +78,7 @@ static const struct http_path {
     {"/healthz", PLAIN_TEXT, write_health},
     {"/metrics", "text/plain; version=0.0.4; charset=utf-8", write_metrics},
     {"/openmetrics", OPENMETRICS "; version=1.0.0; charset=utf-8", write_openmetrics},
+    {"/readyz", PLAIN_TEXT, write_readiness},
     {"/status", "application/json", write_status},
 };
 
@@ -101,7 +110,7 @@ static unsigned write_body(const struct http_server *server, const char *method,
         *type = known->type;
         return status ? known->write(out, status) : 0;
     }
-    fputs("not found; there are /, /healthz, /metrics, /openmetrics and /status\n", out);
+    fputs("not found; there are /, /healthz, /metrics, /openmetrics, /readyz and /status\n", out);
     return MHD_HTTP_NOT_FOUND;
 }
 

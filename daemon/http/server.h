@@ -1,4 +1,5 @@
-/* The read-only HTTP endpoint: the page, /healthz, the metrics and /status, all from one status. */
+/* The read-only HTTP endpoint: the page, the probes, the metrics and /status, all from one status.
+ */
 #pragma once
 
 #include "base/address.h"
