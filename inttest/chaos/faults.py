@@ -139,6 +139,14 @@ def rules_flushed(context: Context) -> Iterator[None]:
 
 
 @fault()
+def proxy_port_blocked(context: Context) -> Iterator[None]:
+    context.host.run("nft -f -", stdin="table inet wall { chain input { "
+                     "type filter hook input priority 0; tcp dport 6444 drop; }; }")
+    yield
+    context.host.run("nft -f -", stdin="add table inet wall; delete table inet wall")
+
+
+@fault()
 def conntrack_flushed(context: Context) -> Iterator[None]:
     context.host.run("conntrack --flush")
     yield
