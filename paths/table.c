@@ -204,13 +204,26 @@ enum reach path_table_best(const struct path_table *table, const struct path_pee
     return MAX(table->verdict.reach, best_of_peers(table, except));
 }
 
-static struct path_result judge_self(const struct path_table *table)
+bool path_table_doubts(const struct path_table *table, const struct path_peer *peer)
+{
+    enum reach verdict = peer->report.sender.reach;
+    if (verdict == REACH_FULL)
+        return false;
+    return verdict == REACH_PENDING || table->verdict.reach == REACH_PENDING ||
+           result_of(table, peer).reach == REACH_PENDING ||
+           (reach_is_failure(verdict) && verdict < path_table_best(table, NULL));
+}
+
+static struct path_result judge_self(const struct path_table *table, msec_t now)
 {
     const struct path_view *view = &table->view;
     struct path_result verdict = {REACH_UNTESTED};
     for_each_path_peer (peer, table)
         if (view->target.count > 0 && peer->report.receiver.reach > verdict.reach)
             verdict = peer->report.receiver;
+    if (verdict.reach == REACH_UNTESTED && table->asking_since &&
+        now - table->asking_since < settling_time(table))
+        return (struct path_result){REACH_PENDING};
     if (!reach_is_failure(verdict.reach))
         return verdict;
 
@@ -247,7 +260,11 @@ static void count_relapses(struct path_table *table, msec_t now)
 
 static void judge(struct path_table *table, msec_t now)
 {
-    table->verdict = judge_self(table);
+    if (table->view.target.count == 0 || table->peer_count == 0)
+        table->asking_since = 0;
+    else if (!table->asking_since)
+        table->asking_since = now;
+    table->verdict = judge_self(table, now);
     enum reach reach = table->verdict.reach;
     bool mendable = reach == REACH_NONE || (reach == REACH_PARTIAL && !table->view.holder_only);
     if (!mendable || best_of_peers(table, NULL) <= reach)
@@ -297,7 +314,7 @@ static bool send_report(const struct path_table *table, struct path_peer *peer,
     struct path_report report = {
         .wants_report = !peer->heard_at,
         .sender = table->verdict,
-        .receiver = result_of(table, peer),
+        .receiver = peer->heard_at ? result_of(table, peer) : (struct path_result){REACH_PENDING},
         .target = table->view.target,
     };
     uint8_t bytes[PATH_REPORT_MAX_SIZE];

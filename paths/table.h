@@ -74,6 +74,7 @@ struct path_table {
     size_t peer_count;
 
     struct path_result verdict; /* on this node */
+    msec_t asking_since;        /* to be checked, with a peer to ask; or 0 */
     msec_t worse_since;         /* than some peer, or 0 */
     bool yields;                /* it has been for long enough, and is not to hold the VIPs */
     msec_t yielded_at;          /* when it last did so as the holder, or 0 */
@@ -99,6 +100,8 @@ void path_table_on_answer(struct path_table *table, const struct ip *address,
 
 /* The best verdict on any node but `except`, which may be NULL. */
 enum reach path_table_best(const struct path_table *table, const struct path_peer *except);
+/* Whether that peer is less reachable than another node, or may be about to prove so. */
+bool path_table_doubts(const struct path_table *table, const struct path_peer *peer);
 /*
  * Whether the VIPs may go to that peer, by checks made from `since` on, which it asks for.
  * -EINPROGRESS until that is known; -EHOSTUNREACH, with the failure, if another node does better.

@@ -214,7 +214,7 @@ static void tell_election(const struct path_table *table, const struct vip_insta
         enum reach verdict = peer->report.sender.reach;
         if (verdict == best && best >= REACH_PARTIAL)
             reach.preferred[reach.preferred_count++] = peer->address;
-        else if (verdict == REACH_PENDING || (reach_is_failure(verdict) && verdict < best))
+        else if (path_table_doubts(table, peer))
             reach.doubted[reach.doubted_count++] = peer->address;
     }
     vrrp_set_reach(instance->vrrp, &reach);
@@ -351,6 +351,19 @@ int paths_confirm(struct paths *paths, const struct vip_instance *instance, cons
 }
 
 /* Status */
+
+void paths_check_readiness(const struct paths *paths, const struct vip_instance *instance,
+                           struct readiness *readiness)
+{
+    const struct path_table *table = paths->tables[slot_of(instance->settings)];
+    if (instance->peer_count == 0)
+        return;
+    if (table && table->worse_since)
+        readiness_fail(readiness, "this node %s", describe_failure(&table->verdict).text);
+    else if (!table || table->peer_count == 0 || table->verdict.reach == REACH_PENDING)
+        readiness_pend(readiness, "vrid %u: the peers are checking the clients' path to this node",
+                       instance->settings->vrid);
+}
 
 static int add_verdict(json_t *node, enum reach reach)
 {

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/readiness.h"
 #include "vip/instance.h"
 
 int paths_new(struct paths **paths, uv_loop_t *loop, const struct vip_parts *parts,
@@ -18,5 +19,7 @@ bool paths_receive(struct paths *paths, const struct instance_settings *settings
 /* Whether clients would reach that peer, by checks made from `since` on. -EINPROGRESS at first. */
 int paths_confirm(struct paths *paths, const struct vip_instance *instance, const struct ip *peer,
                   msec_t since, struct error *why);
+void paths_check_readiness(const struct paths *paths, const struct vip_instance *instance,
+                           struct readiness *readiness);
 /* Adds to the "instances" that vrrp_describe has put in the status. */
 int paths_describe(const struct paths *paths, json_t *status);

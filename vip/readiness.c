@@ -1,5 +1,6 @@
 #include "vip/readiness.h"
 
+#include "vip/paths.h"
 #include "vrrp/readiness.h"
 
 static void check_instance(const struct vip_instance *instance, struct readiness *readiness)
@@ -7,6 +8,7 @@ static void check_instance(const struct vip_instance *instance, struct readiness
     unsigned vrid = instance->settings->vrid;
 
     vrrp_check_readiness(instance->vrrp, readiness);
+    paths_check_readiness(instance->config->parts->paths, instance, readiness);
     if (instance->master && !instance->holding)
         readiness_pend(readiness, "vrid %u: the VIP is not on its interface yet", vrid);
 

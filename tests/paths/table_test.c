@@ -224,6 +224,21 @@ START_TEST(the_main_port_counts_for_more_than_another)
 }
 END_TEST
 
+START_TEST(a_blocked_node_stays_in_doubt_through_an_upgrade_of_either)
+{
+    start(2, _i);
+    nodes[1].blocked_port = MAIN_PORT;
+    run_for(SECONDS(5));
+    struct path_table *upgraded = &nodes[_i % 2].table;
+    path_table_clear(upgraded);
+    *upgraded = (struct path_table){upgraded->view};
+    for (msec_t end = now + SECONDS(5); now < end;) {
+        run_for(PATH_TICK);
+        ck_assert(path_table_doubts(&nodes[0].table, nodes[0].table.peers[0]));
+    }
+}
+END_TEST
+
 START_TEST(a_paused_machine_is_not_found_unreachable)
 {
     start(3, 0);
@@ -272,6 +287,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_node_that_reaches_nobody_condemns_nobody, 0, 4);
     tcase_add_loop_test(tests, a_handover_waits_for_a_fresh_check, 0, 8);
     tcase_add_test(tests, the_main_port_counts_for_more_than_another);
+    tcase_add_loop_test(tests, a_blocked_node_stays_in_doubt_through_an_upgrade_of_either, 0, 4);
     tcase_add_test(tests, a_paused_machine_is_not_found_unreachable);
     tcase_add_test(tests, a_peer_that_stops_reporting_is_not_known_to_be_better);
     tcase_add_loop_test(tests, a_fault_that_follows_the_vip_does_not_keep_it_moving, 0, 2);
