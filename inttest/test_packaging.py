@@ -71,8 +71,9 @@ def test_the_static_pods_command_and_capabilities_do_the_job(lab):
     lab.daemon(lab.c1, make_spec(), mode=container["args"][0], binary=binary,
                prefix=["setpriv", "--no-new-privs", "--bounding-set", granted, "--inh-caps=-all"])
     assert wait_until(lambda: ask_name(lab.client), "service") == "c1"
-    probe = container["livenessProbe"]["httpGet"]
-    lab.c1.run("curl", "-fsS", "--noproxy", "*", "http://{host}:{port}{path}".format(**probe))
+    for probe in "livenessProbe", "readinessProbe":
+        url = "http://{host}:{port}{path}".format(**container[probe]["httpGet"])
+        wait_until(lambda: lab.c1.run("curl", "-fsS", "--noproxy", "*", url), probe)
 
 
 def source_files():

@@ -24,6 +24,9 @@ spec:
       livenessProbe:
         httpGet: {host: 127.0.0.1, port: 6446, path: /healthz}
         timeoutSeconds: 5
+      readinessProbe:
+        httpGet: {host: 127.0.0.1, port: 6446, path: /readyz}
+        timeoutSeconds: 5
       volumeMounts:
         - {name: spec, mountPath: /etc/cplb, readOnly: true}
         # The directory, not the file: a renewed kubeconfig is another file.

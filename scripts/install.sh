@@ -13,6 +13,7 @@ TEST=(python3-pytest-timeout python3-pytest-xdist
     chromium chromium-driver fonts-dejavu-core prometheus python3-selenium)
 PACKAGE=(build-essential debhelper)
 TEST+=("${PACKAGE[@]}" bash-completion git lintian zsh)
+TEST+=(ansible-core) # runs the manual's playbook
 TEST+=(liburing-dev) # for the last release, which the compatibility tests build
 MACHINES=(busybox-static cpio debootstrap e2fsprogs kmod qemu-system-x86 xz-utils)
 FUZZ=(clang libclang-rt-dev llvm)
