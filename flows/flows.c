@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* The least time between batches. After a lull, a connection is reported at once. */
 enum { BATCH = 10 };
@@ -16,7 +17,9 @@ enum { SAVED_VERSION = 1 };
 
 struct sync_list {
     struct sync *items[MAX_INSTANCES];
+    msec_t due[MAX_INSTANCES]; /* when each is to run next */
     size_t count;
+    size_t last_found;
 };
 
 struct flows {
@@ -32,12 +35,22 @@ struct flows {
     uint64_t missed; /* by the queue */
 };
 
+/* Events mostly come in the order of the instances, so a search goes on from the last. */
 static struct sync **find(struct sync_list *list, const struct instance_settings *instance)
 {
-    for (size_t i = 0; i < list->count; i++)
-        if (settings_same_instance(sync_instance(list->items[i]), instance))
+    for (size_t step = 0; step < list->count; step++) {
+        size_t i = (list->last_found + step) % list->count;
+        if (settings_same_instance(sync_instance(list->items[i]), instance)) {
+            list->last_found = i;
             return &list->items[i];
+        }
+    }
     return NULL;
+}
+
+static void make_all_due(struct sync_list *list)
+{
+    memset(list->due, 0, sizeof(list->due));
 }
 
 static void clear(struct sync_list *list)
@@ -57,6 +70,9 @@ static void take_notes(struct flows *flows)
 
     flows->next_batch = clock_now() + (batch.more ? 0 : BATCH);
     flows->missed += batch.missed;
+    if (batch.count == 0)
+        return;
+    make_all_due(&flows->syncs);
     for (size_t i = 0; i < flows->syncs.count; i++)
         sync_note(flows->syncs.items[i], batch.notes, batch.count);
     flows->shared.last_noted += batch.count;
@@ -77,8 +93,9 @@ static void run_syncs(struct flows *flows)
     msec_t now = clock_now(), deadline = notes_waiting(flows) ? flows->next_batch : NEVER;
 
     for (size_t i = 0; i < flows->syncs.count; i++) {
-        msec_t due = run_sync(flows, flows->syncs.items[i], now);
-        deadline = MIN(deadline, due);
+        if (flows->syncs.due[i] <= now)
+            flows->syncs.due[i] = run_sync(flows, flows->syncs.items[i], now);
+        deadline = MIN(deadline, flows->syncs.due[i]);
     }
     for (size_t i = withdrawn->count; i-- > 0;) {
         msec_t due = run_sync(flows, withdrawn->items[i], now);
@@ -113,7 +130,10 @@ static struct sync *sync_for_event(struct flows *flows, const struct instance_se
 
     flows->shared.last_queued = flow_queue_total(flows->queue);
     timer_after(flows->timer, 0);
-    return sync ? *sync : NULL;
+    if (!sync)
+        return NULL;
+    flows->syncs.due[sync - flows->syncs.items] = 0;
+    return *sync;
 }
 
 void flows_note(struct flows *flows, const struct flow *flow, bool open)
@@ -202,6 +222,7 @@ json_t *flows_save(struct flows *flows)
     for (uint64_t last = flow_queue_total(flows->queue); flows->shared.last_noted < last;)
         take_notes(flows);
     flows->shared.budget = UINT32_MAX;
+    make_all_due(&flows->syncs);
     run_syncs(flows);
 
     for (size_t i = 0; i < flows->syncs.count; i++) {
@@ -271,6 +292,7 @@ void flows_commit_reload(struct flows *flows)
     }
     flows->syncs = flows->prepared;
     flows->prepared.count = 0;
+    make_all_due(&flows->syncs);
     timer_after(flows->timer, 0);
 }
 

@@ -217,7 +217,9 @@ static void send_burst(const struct local_table *table, struct subscriber *subsc
 {
     unsigned sent = 0;
 
-    subscriber->next_probe = now + (subscriber->unsent == NO_INDEX ? IDLE_PROBE : TAIL_PROBE);
+    /* On a grid, so that one wakeup serves all peers and instances. */
+    subscriber->next_probe =
+        subscriber->unsent == NO_INDEX ? now - now % IDLE_PROBE + IDLE_PROBE : now + TAIL_PROBE;
     do {
         uint8_t message[FLOW_MAX_MESSAGE];
         size_t size = write_changes(table, subscriber, message);
