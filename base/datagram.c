@@ -1,6 +1,7 @@
 #include "base/datagram.h"
 
 #include <errno.h>
+#include <netinet/udp.h>
 #include <sys/socket.h>
 #include <time.h>
 
@@ -108,17 +109,23 @@ int datagram_set_membership(int fd, const struct ip *group, int ifindex, bool me
     return 0;
 }
 
-static void set_control(struct msghdr *message, int level, int type, const void *data, size_t size)
+static void add_control(struct msghdr *message, int level, int type, const void *data, size_t size)
 {
-    message->msg_controllen = CMSG_SPACE(size);
+    struct cmsghdr *header = (void *)((char *)message->msg_control + message->msg_controllen);
 
-    struct cmsghdr *header = message->msg_control;
+    message->msg_controllen += CMSG_SPACE(size);
     *header = (struct cmsghdr){.cmsg_len = CMSG_LEN(size), .cmsg_level = level, .cmsg_type = type};
     memcpy(CMSG_DATA(header), data, size);
 }
 
 int datagram_send(int fd, const struct packet_info *packet_info, uint16_t port, const void *bytes,
                   size_t size)
+{
+    return datagram_send_segments(fd, packet_info, port, bytes, size, 0);
+}
+
+int datagram_send_segments(int fd, const struct packet_info *packet_info, uint16_t port,
+                           const void *bytes, size_t size, uint16_t segment)
 {
     union socket_address address;
     union control control = {0};
@@ -136,13 +143,15 @@ int datagram_send(int fd, const struct packet_info *packet_info, uint16_t port, 
         struct in_pktinfo info = {.ipi_ifindex = packet_info->ifindex};
 
         memcpy(&info.ipi_spec_dst, packet_info->source.bytes, sizeof info.ipi_spec_dst);
-        set_control(&message, IPPROTO_IP, IP_PKTINFO, &info, sizeof info);
+        add_control(&message, IPPROTO_IP, IP_PKTINFO, &info, sizeof info);
     } else {
         struct in6_pktinfo info = {.ipi6_ifindex = packet_info->ifindex};
 
         memcpy(&info.ipi6_addr, packet_info->source.bytes, sizeof info.ipi6_addr);
-        set_control(&message, IPPROTO_IPV6, IPV6_PKTINFO, &info, sizeof info);
+        add_control(&message, IPPROTO_IPV6, IPV6_PKTINFO, &info, sizeof info);
     }
+    if (segment)
+        add_control(&message, IPPROTO_UDP, UDP_SEGMENT, &segment, sizeof segment);
 
     /* The ICMP error for an earlier packet fails the next call once, and nothing is sent. */
     for (int attempt = 0; attempt < SEND_ATTEMPTS; attempt++) {

@@ -17,6 +17,9 @@ int datagram_set_membership(int fd, const struct ip *group, int ifindex, bool me
 /* The kernel picks the source if it is unset, and the interface if that is 0. */
 int datagram_send(int fd, const struct packet_info *packet_info, uint16_t port, const void *bytes,
                   size_t size);
+/* The same for several UDP datagrams of `segment` bytes each, in one pass through the kernel. */
+int datagram_send_segments(int fd, const struct packet_info *packet_info, uint16_t port,
+                           const void *bytes, size_t size, uint16_t segment);
 /* -EAGAIN when none is left. Any other error concerns an earlier packet: read on. */
 int datagram_receive(int fd, uint8_t buffer[DATAGRAM_BUFFER_SIZE], struct packet *packet);
 /* For a packet from a raw IPv4 socket. */

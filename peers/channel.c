@@ -5,6 +5,8 @@
 #include <errno.h>
 #include <openssl/crypto.h>
 
+enum { MANY_GROUPS = 16 }; /* fewer gain little by an outbox */
+
 static int adopt(struct peer_channel *channel, struct dual_socket *socket, int family, int fd)
 {
     return dual_socket_adopt(socket, family, fd, channel->loop, channel->events.readable,
@@ -26,9 +28,21 @@ int peer_channel_open_neighbours(struct peer_channel *channel, int family)
     return adopt(channel, &channel->neighbours, family, neighbour_open(family));
 }
 
+void peer_channel_flush(struct peer_channel *channel)
+{
+    outbox_flush(channel->outbox);
+}
+
+void peer_channel_stop_listening(struct peer_channel *channel)
+{
+    outbox_free(channel->outbox);
+    channel->outbox = NULL;
+    dual_socket_close(&channel->udp);
+}
+
 void peer_channel_close(struct peer_channel *channel)
 {
-    dual_socket_close(&channel->udp);
+    peer_channel_stop_listening(channel);
     dual_socket_close(&channel->neighbours);
     OPENSSL_cleanse(&channel->auth, sizeof channel->auth);
     OPENSSL_cleanse(&channel->alternate_auth, sizeof channel->alternate_auth);
@@ -135,7 +149,9 @@ static enum drop dispatch(struct peer_channel *channel, const struct packet *pac
 
     uint8_t id = received.message.group;
     drop = DROP_VRID;
-    for (size_t i = 0; i < channel->table_count; i++) {
+    /* A peer sends in the order of its groups, so the search goes on from the last. */
+    for (size_t step = 0; step < channel->table_count; step++) {
+        size_t i = (channel->last_table + step) % channel->table_count;
         struct peer_table *table = channel->tables[i];
         const struct peer_group *group = &table->group;
 
@@ -147,8 +163,10 @@ static enum drop dispatch(struct peer_channel *channel, const struct packet *pac
                                                : validate(&received, table, group, &channel->auth);
         if (result == DROP_NONE && is_stray_payload(table, source, &received.message))
             result = DROP_STALE;
-        if (result == DROP_NONE)
+        if (result == DROP_NONE) {
+            channel->last_table = i;
             return peer_table_on_message(table, source, &received.message, &received.info, now);
+        }
         if (group->id == id) {
             rejecting = table;
             drop = result;
@@ -196,6 +214,16 @@ void peer_channel_read_messages(struct peer_channel *channel, msec_t now)
     dual_socket_drain(&channel->udp, read_error, channel, now);
 }
 
+static int transmit(struct peer_channel *channel, int fd, const struct packet_info *packet_info,
+                    const struct writer *writer)
+{
+    if (!channel->outbox &&
+        (channel->table_count < MANY_GROUPS || outbox_new(&channel->outbox, channel->loop) < 0))
+        return datagram_send(fd, packet_info, channel->port, writer->bytes, writer->size);
+    outbox_send(channel->outbox, fd, packet_info, channel->port, writer->bytes, writer->size);
+    return 0;
+}
+
 static int send_as(struct peer_channel *channel, const struct peer_table *table,
                    const struct peer_group *group, const struct auth_key *key, const struct ip *to,
                    const struct message *message, struct node_info *info)
@@ -217,7 +245,7 @@ static int send_as(struct peer_channel *channel, const struct peer_table *table,
     message_encode(&writer, message, info, key);
     int result = message_append_tag(&writer, &packet_info, group, key);
     if (result == 0)
-        result = datagram_send(fd, &packet_info, channel->port, bytes, writer.size);
+        result = transmit(channel, fd, &packet_info, &writer);
     channel->sent += result == 0;
     return result;
 }

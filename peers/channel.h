@@ -9,6 +9,7 @@
 
 #include "base/dual_socket.h"
 #include "base/neighbour.h"
+#include "peers/outbox.h"
 #include "peers/table.h"
 
 enum { ARP_PER_SECOND = 10 }; /* switches that inspect ARP shut a port at about 15 */
@@ -28,11 +29,13 @@ struct peer_channel {
     struct peer_channel_events events;
     struct auth_settings auth;
     struct auth_settings alternate_auth; /* for the groups that have an alternate form */
-    uint16_t port;                       /* to change it, close `udp` */
+    uint16_t port;                       /* to change it, stop listening */
     struct peer_table *tables[MAX_INSTANCES];
     size_t table_count;
 
     struct dual_socket udp, neighbours;
+    struct outbox *outbox;
+    size_t last_table; /* that a message was for */
     msec_t arp_sent_at[ARP_PER_SECOND]; /* a ring, whose oldest is at `arp_next` */
     size_t arp_next;
     uint64_t sent, received, dropped[DROP_REASONS];
@@ -42,6 +45,9 @@ struct peer_channel {
  */
 int peer_channel_listen(struct peer_channel *channel, int family, int fd);
 int peer_channel_open_neighbours(struct peer_channel *channel, int family);
+void peer_channel_stop_listening(struct peer_channel *channel);
+/* With many groups, messages wait for the loop's next turn. This sends them now. */
+void peer_channel_flush(struct peer_channel *channel);
 /* Also wipes the keys. */
 void peer_channel_close(struct peer_channel *channel);
 

@@ -1,1 +1,1 @@
-sources += files('channel.c', 'message.c', 'peer.c', 'session.c', 'table.c')
+sources += files('channel.c', 'message.c', 'outbox.c', 'peer.c', 'session.c', 'table.c')

@@ -357,7 +357,7 @@ int vrrp_reload(struct vrrp *vrrp, const struct vrrp_settings *settings, struct 
     if (settings->failover.peer_port != vrrp->channel.port) {
         for_each_instance (instance, vrrp)
             router_extend_hold_time(&instance->router, clock_now());
-        dual_socket_close(&vrrp->channel.udp);
+        peer_channel_stop_listening(&vrrp->channel);
     }
     vrrp->channel.port = settings->failover.peer_port;
     io_open_channel(vrrp);
@@ -428,6 +428,8 @@ json_t *vrrp_save(struct vrrp *vrrp, struct fd_store *fd_store)
 
     for_each_instance (instance, vrrp)
         router_extend_hold_time(&instance->router, now);
+
+    peer_channel_flush(&vrrp->channel);
 
     json_t *saved = saved_make(vrrp, fd_store, now);
     if (saved)
