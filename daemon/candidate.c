@@ -3,7 +3,7 @@
  *
  *   an instance's link   until the interface and the source address can be used (vip/inspection.h)
  *   the backends         until they would serve no worse than the old (trial.h)
- *   the agreed settings  until every living peer has them (vrrp/agreement.c), or AGREEMENT_TIMEOUT
+ *   the agreed settings  until every living peer has them (vrrp/agreement.c), or the timeout
  *
  * Invariant: a condition that has held once is not looked at again, so no setting ever goes back.
  */
@@ -39,6 +39,7 @@ struct candidate {
 
     enum { PEERS_AWAITED, PEERS_AGREED, PEERS_TIMED_OUT } peers;
     struct error peers_cause;
+    bool seeking_peers; /* since it was made */
     msec_t peers_deadline;
     struct timer *peers_timer;
 
@@ -166,13 +167,16 @@ static void on_trial_changed(void *context)
 static bool ask_peers(struct candidate *candidate)
 {
     struct error cause = {""};
+    int result = vip_check_agreement(candidate->options.vip, candidate->wanted, &cause);
 
-    if (vip_check_agreement(candidate->options.vip, candidate->wanted, &cause) == 0) {
+    candidate->seeking_peers &= result == -EINPROGRESS;
+    if (result == 0) {
         candidate->peers = PEERS_AGREED;
     } else if (clock_now() >= candidate->peers_deadline) {
         candidate->peers = PEERS_TIMED_OUT;
+        candidate->seeking_peers = false;
         error_wrap(&cause, 0, "given up after %s, until the next reload",
-                   DURATION_TEXT(AGREEMENT_TIMEOUT));
+                   DURATION_TEXT(candidate->options.agreement_timeout));
     }
     bool news = strcmp(cause.message, candidate->peers_cause.message) != 0;
     candidate->peers_cause = cause;
@@ -215,7 +219,8 @@ static int start(struct candidate *candidate, const struct spec *in_force, bool 
     candidate->trial_passed = trial_outcome(candidate->trial, NULL) == 0;
     if (!spec_agreed_equal(candidate->wanted, in_force)) {
         candidate->peers = PEERS_AWAITED;
-        candidate->peers_deadline = clock_now() + AGREEMENT_TIMEOUT;
+        candidate->seeking_peers = true;
+        candidate->peers_deadline = clock_now() + options->agreement_timeout;
         ask_peers(candidate);
     }
     return 0;
@@ -266,7 +271,9 @@ int candidate_outcome(const struct candidate *candidate, struct error *error)
 {
     if (candidate->links_result < 0)
         return error_set(error, candidate->links_result, "%s", candidate->links_error.message);
-    return trial_outcome(candidate->trial, NULL) == -EINPROGRESS ? -EINPROGRESS : 0;
+    if (candidate->seeking_peers || trial_outcome(candidate->trial, NULL) == -EINPROGRESS)
+        return -EINPROGRESS;
+    return 0;
 }
 
 unsigned candidate_progress(const struct candidate *candidate)

@@ -7,9 +7,6 @@
 #include "daemon/balancer.h"
 #include "vip/vip.h"
 
-/* After this long a change that the peers have not followed is given up. */
-#define AGREEMENT_TIMEOUT MINUTES(60)
-
 struct candidate;
 
 struct candidate_options {
@@ -18,6 +15,7 @@ struct candidate_options {
     struct balancer *balancer;
     task_fn changed; /* the outcome, the plan or a cause; never from within a call */
     void *context;
+    msec_t agreement_timeout; /* after which a change that the peers lack is given up */
 };
 
 /* Takes over `wanted`, also if it fails. With `force` nothing waits. */

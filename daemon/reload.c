@@ -32,7 +32,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { READ_TIMEOUT_MS = 20000, RETRY_INTERVAL = SECONDS(2) };
+enum { READ_TIMEOUT_MS = 20000, RETRY_INTERVAL = SECONDS(2), AGREEMENT_TIMEOUT = MINUTES(60) };
 
 /* Belongs to the job's thread while that runs, and may outlive the daemon. */
 struct read_job {
@@ -322,8 +322,8 @@ static void review(void *context)
 static void start_trying(struct reload *reload, struct spec *wanted)
 {
     const struct reload_options *options = &reload->options;
-    const struct candidate_options parts = {options->loop, options->vip, options->balancer, review,
-                                            reload};
+    const struct candidate_options parts = {options->loop, options->vip, options->balancer,
+                                            review,        reload,       AGREEMENT_TIMEOUT};
     struct error error;
     timer_at(reload->timer, NEVER);
     reload->state = RELOAD_TRYING;

@@ -151,7 +151,8 @@ def test_naming_the_same_interface_otherwise_moves_nothing(lab, alone):
         alone.reload(make_spec(instance={"interface": interface}))
         assert alone.status()["instances"][0]["transitions"] == before
         assert alone.state() == "master" and lab.c1.has_address(VIP)
-    alone.reload(make_spec(instance={"interface": "absent0"}))
+    alone.write_spec(make_spec(instance={"interface": "absent0"}))
+    alone.cli("reload", "--force")
     wait_until(lambda: alone.state() == "fault" and not lab.c1.has_address(VIP), "a fault")
     alone.reload(make_spec())
     wait_until(lambda: lab.c1.has_address(VIP), "the VIP")

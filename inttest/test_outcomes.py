@@ -37,7 +37,8 @@ def test_a_reload_to_a_port_that_cannot_be_had_is_refused(lab):
         assert http_get(lab.c1, "127.0.0.1", 6446, "/healthz")[0] == 200
         assert ":6445 " in lab.c1.run("ss -Hlun").stdout
 
-    assert daemon.reload(make_spec(http={"listen": "0.0.0.0:6446"})).stdout == "reloaded\n"
+    assert daemon.reload(make_spec(http={"listen": "0.0.0.0:6446"})).stdout == (
+        "reloaded\nchanged: http.listen: 127.0.0.1:6446 -> 0.0.0.0:6446\n")
     assert http_get(lab.client, lab.c1.address, 6446, "/healthz")[0] == 200
 
 
@@ -46,7 +47,8 @@ def test_a_reload_names_what_is_not_in_effect(lab):
     daemon.cli("routes", "set", lab.c1.address)
     assert "routes reset" in daemon.reload(make_spec(backends=[lab.c2.address])).stderr
 
-    result = daemon.reload(make_spec(instance={"interface": "eht0"}))
+    daemon.write_spec(make_spec(instance={"interface": "eht0"}))
+    result = daemon.cli("reload", "--force")
     assert PARTLY in result.stdout and re.search("vrid 51 is in fault.*eht0", result.stderr)
 
 
@@ -58,7 +60,7 @@ def test_reload_and_upgrade_name_rules_that_wait(lab, shim):  # noqa: F811
         with kernel.stalled("nftables"):
             result = command()
         assert PARTLY in result.stdout and "wait for nftables" in result.stderr
-        assert daemon.cli("reload").stdout == "reloaded\n"
+        assert daemon.cli("reload").stdout == "reloaded\nnothing changed\n"
 
 
 def test_an_external_balancer_that_was_not_reloaded_is_no_success(lab):

@@ -149,7 +149,8 @@ def test_a_reload_swaps_the_kind_of_balancer_and_keeps_override_and_drains(lab):
     assert A not in rendered.read_text() and C not in rendered.read_text()
     wait_until(lambda: daemon.backends() == {B: "up", C: "drained"})
 
-    daemon.reload(make_spec(keepalived={"disableLoadBalancer": True}))
+    daemon.write_spec(make_spec(keepalived={"disableLoadBalancer": True}))
+    daemon.cli("reload", "--force")  # this host has no API server
     assert daemon.backends() == {}
     assert "disableLoadBalancer" in daemon.cli("drain", B, check=False).stderr
 

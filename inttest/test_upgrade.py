@@ -172,8 +172,8 @@ def test_an_upgrade_keeps_the_keys_in_force(lab, change):
         assert secret[2:-1] not in text and base64.b64encode(secret) not in text
 
     key.write_text("n" * 32)
-    backup.cli("reload")
-    wait_until(lambda: backup.state() == "master", "the new key to shut the holder out")
+    waiting = backup.cli("reload", "--json").json()["waiting"]
+    assert [item["setting"] for item in waiting] == ["auth.keys.7"]
 
 
 def test_nothing_in_the_binary_forks():

@@ -323,7 +323,7 @@ int agreement_check(const struct vrrp_instance *instance, const struct instance_
         if (is_living(peer, now))
             return 0;
     return is_discovering(instance, now)
-               ? error_set(error, -EAGAIN, "this node is still looking for its peers")
+               ? error_set(error, -EINPROGRESS, "this node is still looking for its peers")
                : 0;
 }
 

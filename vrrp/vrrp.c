@@ -369,10 +369,12 @@ int vrrp_check_agreement(const struct vrrp *vrrp, const struct vrrp_settings *wa
 {
     for (size_t i = 0; i < wanted->instance_count; i++) {
         const struct vrrp_instance *instance = vrrp_find(vrrp, &wanted->instances[i]);
+        int result =
+            instance ? agreement_check(instance, &wanted->instances[i], wanted, clock_now(), error)
+                     : 0;
 
-        if (instance &&
-            agreement_check(instance, &wanted->instances[i], wanted, clock_now(), error) < 0)
-            return -EAGAIN;
+        if (result < 0)
+            return result;
     }
     return 0;
 }

@@ -26,7 +26,8 @@ void vrrp_free(struct vrrp *vrrp);
  * vrrp_set_link for new ones, and vrrp_send_garp once a master's new VIPs are in the kernel. */
 int vrrp_reload(struct vrrp *vrrp, const struct vrrp_settings *settings, struct error *error);
 
-/* 0 if every living peer can follow to the agreed settings of `wanted`; else -EAGAIN, and who. */
+/* 0 if every living peer can follow to the agreed settings of `wanted`; else -EAGAIN, and who.
+ * -EINPROGRESS for some seconds after an instance starts, unless it meets a peer. */
 int vrrp_check_agreement(const struct vrrp *vrrp, const struct vrrp_settings *wanted,
                          struct error *error);
 
