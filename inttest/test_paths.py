@@ -84,9 +84,9 @@ def wait_for_move(cluster, holder):
 def test_a_blocked_holder_gives_the_vip_away_and_every_node_names_it(lab, vip, count, rule):
     cluster, holder = start(lab, make_spec(vip), count)
     with firewall(holder, rule=rule):
-        began = time.monotonic()
+        blocked_at = time.time()
         heir = wait_for_move(cluster, holder)
-        assert time.monotonic() - began < 5
+        assert instance(cluster.daemons[heir])["since"] / 1000 - blocked_at < 5
         cluster.wait_for_service(lab.client)
         wait_for_verdicts(cluster, [holder])
         assert "TCP port 6444" in cluster.daemons[heir].warnings()
