@@ -8,6 +8,7 @@ sources += files(
   'holders.c',
   'io.c',
   'rank.c',
+  'reach.c',
   'readiness.c',
   'router.c',
   'saved.c',
