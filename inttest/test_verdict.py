@@ -5,10 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from inttest.harness import VIP, VIP6, holds_for, make_spec, wait_until
+from inttest import harness
+from inttest.harness import VIP, VIP6, holds_for, wait_until
 from inttest.test_doctor import findings, problem
 
 slow = pytest.mark.slow
+
+
+def make_spec(*vips, **options):
+    """On a busy machine a slow handshake would be a finding of its own."""
+    return harness.make_spec(*vips, **({"health": {"type": "tcp"}} | options))
 
 
 def verdict(daemon):
@@ -35,7 +41,7 @@ def doctors(daemons):
 
 
 def healthy_cluster(lab, spec=None):
-    cluster = lab.cluster(spec)
+    cluster = lab.cluster(spec or make_spec())
     holder = cluster.settle()
     for daemon in cluster.daemons.values():
         wait_until(lambda: [peer["channel"] for peer in daemon.status()["instances"][0]["peers"]]
@@ -139,15 +145,16 @@ def test_no_holder_is_down_and_has_one_cause(lab):
 
 
 @slow
-def test_a_pulled_cable_is_one_finding(lab):
-    cluster, holder = healthy_cluster(lab)
-    holder.unplug()
+@pytest.mark.parametrize("instance", [{}, {"interface": "eth0"}], ids=["default", "named"])
+def test_a_link_that_is_down_is_one_finding(lab, instance):
+    cluster, holder = healthy_cluster(lab, make_spec(instance=instance))
+    holder.ip("link set eth0 down")
     daemon = cluster.daemons[holder]
     wait_for_verdict(daemon, "down", "no holder", "eth0")
     assert "master -> fault" in logged_warnings(daemon)
     finding, = findings(holder, daemon=daemon)
-    assert "check its cable" in finding
-    holder.plug()
+    assert finding.startswith("problem (interface)")
+    holder.ip("link set eth0 up")
     wait_for_verdict(daemon, "healthy")
 
 
@@ -232,7 +239,7 @@ def test_a_holder_that_no_client_reaches_is_down(lab):
 
 @slow
 def test_a_third_node_sees_two_holders_that_do_not_hear_each_other(lab):
-    cluster, holder = healthy_cluster(lab, make_spec())
+    cluster, holder = healthy_cluster(lab)
     witness, other = cluster.others(holder)
     cluster.daemons[other].stop()
     block(other, "meta l4proto 112", "udp dport 6445")

@@ -385,6 +385,7 @@ static struct long_text list_nodes(const struct ip *nodes, size_t count)
 
 static void warn_of_specs(const struct vrrp_instance *instance)
 {
+    const struct ip *own = &instance->router.fsm.address;
     struct ip nodes[PEER_TABLE_SIZE];
     size_t count = 0;
 
@@ -393,10 +394,33 @@ static void warn_of_specs(const struct vrrp_instance *instance)
             strcmp(peer->info.spec_digest, instance->vrrp->node.spec_digest) != 0)
             nodes[count++] = peer->address;
     if (count > 0)
-        warn(instance, "spec", &instance->router.fsm.address,
+        warn(instance, "spec", own,
              (struct fault){FAULT_SPEC_DIFFERS, count == 1 ? nodes[0] : (struct ip){0},
                             "compare `cplb check --json` on each"},
-             "the spec of %s differs from this node's", list_nodes(nodes, count).text);
+             "the spec of %s differs from that of this node, %s", list_nodes(nodes, count).text,
+             IP_TEXT(own));
+}
+
+/* A firewall that drops only what arrives leaves the peer's own heartbeats flowing. */
+static void warn_of_being_unheard(struct vrrp_instance *instance, msec_t now)
+{
+    bool unheard = false;
+
+    for_each_peer (peer, &instance->router.peers) {
+        if (peer->state != SESSION_UP || !peer_has_flag(peer, FLAG_UNHEARD))
+            continue;
+        unheard = true;
+        if (instance->unheard_since && now - instance->unheard_since >= SETTLING)
+            warn(instance, "unheard", &peer->address,
+                 (struct fault){
+                     FAULT_PEER_SILENT, peer->address,
+                     TEXT("let UDP port %u pass on the way to it", instance->vrrp->channel.port)},
+                 "%s does not hear this node on the peer channel, so there is no fast takeover or "
+                 "handover with it",
+                 IP_TEXT(&peer->address));
+    }
+    if (!unheard || !instance->unheard_since)
+        instance->unheard_since = unheard ? now : 0;
 }
 
 /* Blames the sender if another node agrees with this one, and this one if several do not. */
@@ -416,14 +440,12 @@ static struct long_text warn_of_mismatch(const struct vrrp_instance *instance, e
         cause = text_format("the %s of %s differs from the other nodes'", setting, others.text);
         fix = text_format("give %s this node's %s, then run `cplb reload` there", others.text,
                           setting);
-    } else if (count > 1) {
-        cause = text_format("the %s of this node, %s, differs from that of %s", setting, own.text,
-                            others.text);
-        fix = text_format("give this node their %s, then: cplb reload", setting);
     } else {
         cause = text_format("the %s of this node, %s, differs from that of %s", setting, own.text,
                             others.text);
-        fix = text_format("set the same %s on both, then run `cplb reload` where it changed",
+        fix = text_format(count > 1
+                              ? "give this node their %s, then: cplb reload"
+                              : "set the same %s on both, then run `cplb reload` where it changed",
                           setting);
     }
     warn(instance, "mismatch", has_ally ? nodes : &instance->router.fsm.address,
@@ -487,6 +509,7 @@ void warn_of_peers(struct vrrp_instance *instance, msec_t now)
     for_each_peer (peer, &router->peers)
         warn_of_peer(instance, peer, now);
     warn_of_specs(instance);
+    warn_of_being_unheard(instance, now);
     if (!instance->holders.several)
         warn_of_conflict(instance, now);
 }

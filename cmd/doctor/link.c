@@ -124,9 +124,11 @@ bool doctor_check_link(struct doctor *doctor, const struct instance_settings *in
     const struct link *device =
         netlink_choose_link(doctor->netlink, instance, &(struct link){0}, &reason);
     if (!device) {
+        /* A link that is down takes the default route with it. */
+        bool named = instance->interface.name[0] || instance->interface.by_mac;
         doctor_report_as(
             doctor, PROBLEM, "interface", reason.message,
-            (struct fault){FAULT_INTERFACE,
+            (struct fault){named ? FAULT_INTERFACE : FAULT_LINK_DOWN,
                            .fix = "set the instance's interface to one that `ip link` lists"});
         return false;
     }
