@@ -38,6 +38,11 @@ def test_silent_clients_are_reset_node_by_node(lab, how):
     assert all(stream.works() for stream in direct)
     cluster.daemons[holder].reload(make_spec())
     assert all_end(direct)
+    if how == "instance":
+        last = cluster.wait_for_holder(SECOND)
+        stream = wait_until(lambda: Stream(lab.client, SECOND))
+        cluster.daemons[last].reload(make_spec())
+        assert stream.ended(PROMPTLY)
     assert all(stream.works() for stream in others)
 
 
