@@ -22,12 +22,14 @@ enum {
     PACKETS_PER_TICK = 96,
     ANSWER_TIMEOUT = 900, /* a SYN-ACK that is repeated, after 1 s, proves nothing of the present */
     WARNING_TIME = SECONDS(1),
+    CONNTRACK_CLOSE_TIME = SECONDS(10),   /* for which a peer's kernel remembers a check */
+    MAX_ENDPOINTS = PATH_CHECK_PORTS / 2, /* of all of a node's instances together */
     TABLE_SLOTS = 2 * (UINT8_MAX + 1),
 };
 
 #define WARNING_PREFIX "paths/"
 
-/* A check, under its source port. */
+/* A check, under its peer's position and its source port. */
 struct sent_check {
     struct syn_route route;
     size_t slot;
@@ -45,7 +47,9 @@ struct paths {
     struct path_table *tables[TABLE_SLOTS];
     size_t next_instance; /* where the last tick's budget ran out */
     msec_t interval;
-    struct sent_check sent[PATH_CHECK_PORTS];
+    struct sent_check sent[MAX_PEERS][PATH_CHECK_PORTS];
+    size_t positions; /* that have been used */
+    bool fixed_ports;
     size_t next_port;
 };
 
@@ -63,6 +67,11 @@ static size_t slot_of(const struct instance_settings *settings)
 }
 
 /* This node */
+
+static size_t endpoints_per_instance(const struct vip_config *config)
+{
+    return MAX_ENDPOINTS / config->instances.count;
+}
 
 static void add_endpoint(struct path_view *view, const struct ip *ip, struct nft_port port)
 {
@@ -88,6 +97,7 @@ static void list_endpoints(const struct vip_instance *instance, struct path_view
             add_endpoint(view, &vips[i].ip, first);
     for (size_t i = 1; i < redirect->port_count; i++)
         add_endpoint(view, &vips[0].ip, redirect->ports[i]);
+    view->target.count = MIN(view->target.count, endpoints_per_instance(instance->config));
 }
 
 static void take_view(const struct paths *paths, const struct vip_instance *instance,
@@ -132,18 +142,38 @@ static void list_peer(struct path_table *table, const struct vip_instance *insta
 
 /* Packets */
 
+/*
+ * A peer translates the checks of all its VIPs to one address and port, so each that its conntrack
+ * remembers needs a source port of its own. Where ports that go round would run out, each endpoint
+ * keeps one, and a check replaces the last.
+ */
+static size_t choose_port(const struct path_run *run, size_t position, size_t endpoint)
+{
+    const struct vip_config *config = run->instance->config;
+    if (!run->paths->fixed_ports)
+        return run->paths->next_port++ % PATH_CHECK_PORTS;
+    size_t first = (run->instance - config->items) * endpoints_per_instance(config);
+    return (first + endpoint + position * (MAX_ENDPOINTS + 1)) % PATH_CHECK_PORTS;
+}
+
 static int send_check(void *context, const struct path_peer *peer, const struct endpoint *endpoint)
 {
     const struct path_run *run = context;
     struct paths *paths = run->paths;
-    size_t port = paths->next_port++ % PATH_CHECK_PORTS;
+    const struct path_table *table = paths->tables[slot_of(run->instance->settings)];
+    size_t position = 0;
+    while (table->peers[position] != peer)
+        position++;
+    size_t port = choose_port(run, position,
+                              CONTAINER_OF(endpoint, struct path_check, endpoint) - peer->checks);
     const struct endpoint source = {endpoint->ip.family == AF_INET ? run->view->ipv4
                                                                    : run->view->ipv6,
                                     PATH_CHECK_FIRST_PORT + port};
     const struct syn_route route = {
         run->instance->report.vip_link.ifindex, peer->report.target.mac, {source, *endpoint}};
 
-    paths->sent[port] =
+    paths->positions = MAX(paths->positions, position + 1);
+    paths->sent[position][port] =
         (struct sent_check){route, slot_of(run->instance->settings), peer->address, run->now};
     return syn_send(paths->fd, &route);
 }
@@ -154,12 +184,25 @@ static void send_report(void *context, const struct path_peer *peer, const void 
     vrrp_send(((struct path_run *)context)->instance->vrrp, &peer->address, payload, size);
 }
 
+/* The latest, or NULL. */
+static struct sent_check *find_sent(struct paths *paths, const struct flow *flow)
+{
+    struct sent_check *found = NULL;
+    for (size_t position = 0; position < paths->positions; position++) {
+        struct sent_check *sent = &paths->sent[position][flow->client.port % PATH_CHECK_PORTS];
+        if (endpoint_equal(&flow->client, &sent->route.flow.client) &&
+            endpoint_equal(&flow->service, &sent->route.flow.service) &&
+            (!found || sent->at > found->at))
+            found = sent;
+    }
+    return found;
+}
+
 static void take_answer(struct paths *paths, const struct syn_answer *answer)
 {
     const struct flow *flow = &answer->flow;
-    struct sent_check *sent = &paths->sent[flow->client.port % PATH_CHECK_PORTS];
-    if (!endpoint_equal(&flow->client, &sent->route.flow.client) ||
-        !endpoint_equal(&flow->service, &sent->route.flow.service))
+    struct sent_check *sent = find_sent(paths, flow);
+    if (!sent)
         return;
     if (answer->accepted)
         syn_reset(paths->fd, &sent->route);
@@ -315,6 +358,9 @@ static void survey(struct paths *paths)
             warn_of_nodes(&warned, table, &config->items[i]);
     }
     paths->interval = MAX(CHECK_INTERVAL, (msec_t)endpoints * CHECK_SPACING);
+    paths->fixed_ports =
+        MAX(endpoints, config->instances.count) * CONNTRACK_CLOSE_TIME / CHECK_INTERVAL >
+        PATH_CHECK_PORTS;
     for (size_t i = 0; i < TABLE_SLOTS; i++)
         if (!used[i])
             free_table(&paths->tables[i]);
