@@ -7,6 +7,7 @@ import pytest
 
 from inttest.harness import (VIP, VIP6, Cluster, Stream, Traffic, ask_name, holds_for, http_get,
                              make_spec, shapes, spread, wait_until)
+from inttest.harness.instances import holder_of_all, instance_each, many_vips
 from inttest.test_compatibility import new, old, start_cluster  # noqa: F401
 from inttest.test_external import start_cluster as start_external
 from inttest.test_shapes import SHAPES
@@ -138,6 +139,7 @@ def test_a_firewall_that_admits_only_workers_moves_nothing_and_every_node_warns(
         assert_nothing_moves(cluster)
         wait_for_verdicts(cluster, cluster.hosts)
         assert "No node is known to be better" in cluster.daemons[holder].warnings()
+        cluster.daemons[holder].cli("wait")
         cluster.daemons[holder].cli("handover")
         assert cluster.settle() is not holder and ask_name(lab.client)
 
@@ -207,6 +209,34 @@ def test_a_blocked_node_does_not_preempt_until_it_is_mended(lab):
         cluster.daemons[lab.c1].cli("upgrade", check=False)
         holds_for(lambda: instance(heir)["transitions"] == before, DECISION_TIME)
     wait_until(lambda: cluster.holders() == [lab.c1])
+
+
+@slow
+def test_a_node_that_starts_behind_a_firewall_is_never_ready(lab):
+    cluster, holder = start(lab)
+    blocked = cluster.daemons[cluster.others(holder)[0]]
+    blocked.stop()
+    with firewall(blocked.host):
+        result = blocked.start().cli("wait", "--timeout", "6s", check=False)
+        assert result.returncode == 1 and "does not answer connections" in result.stderr
+    blocked.cli("wait")
+
+
+@slow
+def test_many_instances_are_checked_at_a_bounded_rate(lab):
+    vips = many_vips(100)
+    cluster = lab.cluster(make_spec(vips[0], quick=False, **instance_each(vips)),
+                          lab.controllers[:2])
+    holder = wait_until(lambda: holder_of_all(cluster.hosts, vips))
+
+    def checks(kind):
+        return sum(each["checks"][kind] for each in cluster.daemons[holder].status()["instances"])
+    began, before = time.monotonic(), checks("sent")
+    wait_until(lambda: checks("passed") > before + 2000, "more checks than there are ports", 60)
+    assert (checks("sent") - before) / (time.monotonic() - began) < 250
+    assert not any("unreachable" in daemon.log() for daemon in cluster.daemons.values())
+    with firewall(holder):
+        wait_until(lambda: holder_of_all(cluster.hosts, vips) not in (None, holder))
 
 
 @slow
