@@ -35,6 +35,11 @@ def logged_warnings(daemon):
     return "\n".join(line for line in daemon.log().splitlines() if " warning " in line)
 
 
+def only(lines):
+    assert len(lines) == 1, "\n".join(lines)
+    return lines[0]
+
+
 def doctors(daemons):
     with ThreadPoolExecutor() as pool:
         return list(pool.map(lambda daemon: findings(daemon.host, daemon=daemon), daemons))
@@ -69,7 +74,7 @@ def test_a_start_a_handover_and_a_goodbye_raise_no_alarm(lab, unicast):
     assert [logged_warnings(daemon) for daemon in cluster.daemons.values()] == [""] * 3
 
     cluster.servers[second].kill()
-    finding, = findings(first, daemon=cluster.daemons[first])
+    finding = only(findings(first, daemon=cluster.daemons[first]))
     assert "was stopped" in finding and "firewall" not in finding
 
 
@@ -109,8 +114,7 @@ def test_a_node_with_another_setting_is_one_finding_everywhere(lab, setting, spl
         if split is not None:
             assert ("has two holders" in logged_warnings(daemon)) == split
     for lines in doctors(daemons):
-        assert len(lines) == 1, "\n".join(lines)
-        cause, fix = problem(lines, "peer").split(" => ")
+        cause, fix = problem([only(lines)], "peer").split(" => ")
         assert lab.c3.address in cause and setting in cause and setting in fix
         assert "mistyped" not in lines[0]
 
@@ -129,9 +133,9 @@ def test_a_mismatch_that_the_peer_channel_bridges_is_one_finding(lab, wrong, hol
     cluster, _ = healthy_cluster(lab, spec)
     wait_until(lambda: (cluster.settle() is lab.c3) == holds)
     for daemon in cluster.daemons.values():
-        wait_for_verdict(daemon, "degraded", "differs")
+        wait_for_verdict(daemon, "degraded", "differs", lab.c3.address)
     for lines in doctors(cluster.daemons.values()):
-        assert len(lines) == 1 and lab.c3.address in lines[0], "\n".join(lines)
+        assert lab.c3.address in only(lines)
     assert not any("two holders" in daemon.log() for daemon in cluster.daemons.values())
 
 
@@ -140,7 +144,7 @@ def test_no_holder_is_down_and_has_one_cause(lab):
                                           backends=[lab.server(lab.c1).endpoint]))
     wait_for_verdict(daemon, "down", f"no holder of {VIP}", "eht0")
     assert "no holder" in daemon.warnings() and "no holder" in logged_warnings(daemon)
-    finding, = findings(lab.c1, daemon=daemon)
+    finding = only(findings(lab.c1, daemon=daemon))
     assert finding.startswith("problem (interface)") and "eht0" in finding
 
 
@@ -152,7 +156,7 @@ def test_a_link_that_is_down_is_one_finding(lab, instance):
     daemon = cluster.daemons[holder]
     wait_for_verdict(daemon, "down", "no holder", "eth0")
     assert "master -> fault" in logged_warnings(daemon)
-    finding, = findings(holder, daemon=daemon)
+    finding = only(findings(holder, daemon=daemon))
     assert finding.startswith("problem (interface)")
     holder.ip("link set eth0 up")
     wait_for_verdict(daemon, "healthy")
@@ -207,7 +211,7 @@ def test_a_dead_holder_is_one_finding(lab, vip):
     heir = cluster.daemons[cluster.wait_for_holder(among=cluster.others(holder))]
     wait_for_verdict(heir, "degraded", "answers nothing")
     assert "backup -> master" in logged_warnings(heir)
-    finding, = findings(heir.host, daemon=heir)
+    finding = only(findings(heir.host, daemon=heir))
     assert "answers nothing" in finding
 
 
@@ -224,8 +228,8 @@ def test_a_firewall_is_one_finding(lab, rules, words):
     for host in blocked, holder:
         wait_for_verdict(cluster.daemons[host], "degraded", words)
     here, there = doctors([cluster.daemons[blocked], cluster.daemons[holder]])
-    assert len(here) == 1 and here[0].startswith("problem (firewall)"), "\n".join(here)
-    assert len(there) == 1 and blocked.address in there[0], "\n".join(there)
+    assert only(here).startswith("problem (firewall)")
+    assert blocked.address in only(there)
 
 
 @slow

@@ -27,7 +27,7 @@ struct vrrp_instance {
     struct holders holders;
     msec_t unheard_since;    /* by some peer on the channel; 0 while all hear this node */
     struct mac conflict_mac; /* another host that announced a VIP held here */
-    msec_t conflict_at;
+    msec_t conflict_at, conflict_since; /* the latest, and the first of a run */
     uint64_t adverts_sent, adverts_received, dropped[DROP_REASONS];
 };
 

@@ -112,8 +112,7 @@ static void on_neighbour(void *context, const struct neighbour_event *event, mse
             !settings_have_vip(&instance->router.settings, &event->address) ||
             memcmp(&event->mac, &link->mac, sizeof link->mac) == 0)
             continue;
-        instance->conflict_mac = event->mac;
-        instance->conflict_at = now;
+        note_conflict(instance, &event->mac, now);
         router_on_conflict(&instance->router, now);
     }
 }

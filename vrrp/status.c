@@ -348,13 +348,27 @@ static void warn_of_peer(const struct vrrp_instance *instance, const struct peer
              IP_TEXT(address), why_unheard);
 }
 
+static bool has_conflict(const struct vrrp_instance *instance, msec_t now)
+{
+    return instance->conflict_at > instance->router.since &&
+           now - instance->conflict_at <= CONFLICT_MEMORY;
+}
+
+void note_conflict(struct vrrp_instance *instance, const struct mac *mac, msec_t now)
+{
+    if (!has_conflict(instance, now))
+        instance->conflict_since = now;
+    instance->conflict_mac = *mac;
+    instance->conflict_at = now;
+}
+
 static void warn_of_conflict(const struct vrrp_instance *instance, msec_t now)
 {
     const struct router *router = &instance->router;
     struct address_text who = {"a host"};
 
-    if (!router_is_master(&instance->router) || instance->conflict_at <= router->since ||
-        now - instance->conflict_at > CONFLICT_MEMORY || now - instance->conflict_at < HOLD_DOWN)
+    if (!router_is_master(&instance->router) || !has_conflict(instance, now) ||
+        now - instance->conflict_since < HOLD_DOWN)
         return;
     for_each_peer (peer, &router->peers) {
         if (peer->split_brain)

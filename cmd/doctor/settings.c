@@ -54,12 +54,14 @@ static void check_peer(struct doctor *doctor, const json_t *peer)
 static void check_instance(struct doctor *doctor, const json_t *instance)
 {
     int vrid = (int)json_number_at(instance, "vrid");
-    if (strcmp(json_text_at(instance, "state"), "fault") == 0)
+    if (strcmp(json_text_at(instance, "state"), "fault") == 0) {
         doctor_report_as(
             doctor, PROBLEM, "daemon",
             TEXT("vrid %d is in fault: %s", vrid, json_text_at(instance, "cause")),
             (struct fault){FAULT_NO_HOLDER,
                            .fix = "mend that cause; the instance then returns by itself"});
+        return;
+    }
 
     size_t index;
     const json_t *peer;
