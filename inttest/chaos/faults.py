@@ -9,6 +9,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from random import Random
 
@@ -80,6 +81,33 @@ def wrong_reload(context: Context) -> Iterator[None]:
     assert context.daemon.reload("cplb: [", check=False).returncode == 1
     yield
     context.daemon.reload(context.spec)
+
+
+def with_instance(spec: Spec, **fields: object) -> Spec:
+    changed = deepcopy(spec)
+    balancing = changed["spec"]["network"]["controlPlaneLoadBalancing"]
+    balancing["keepalived"]["vrrpInstances"][0].update(fields)
+    return changed
+
+
+@fault(harmless=True)
+def reload_that_waits(context: Context) -> Iterator[None]:
+    context.daemon.reload(context.random.choice([
+        with_instance(context.spec, interface="eht0"),
+        with_instance(context.spec, authPass="another", virtualRouterID=77)]))
+    yield
+    context.daemon.reload(context.spec)
+
+
+@fault(harmless=True)
+def rolling_change(context: Context) -> Iterator[None]:
+    daemons = list(context.cluster.daemons.values())
+    changed = with_instance(context.spec, authPass="another", virtualRouterID=77)
+    for daemon in context.random.sample(daemons, len(daemons)):
+        daemon.reload(changed)
+    yield
+    for daemon in context.random.sample(daemons, len(daemons)):
+        daemon.reload(context.spec)
 
 
 @fault(harmless=True)

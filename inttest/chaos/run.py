@@ -44,7 +44,7 @@ def draw(seed: int, number: int, host: Host) -> Round:
     kinds = [kind for kind in KINDS if isinstance(host, kind.needs)]
     faults = [(random.choice(kinds), random.choice([0, 0, 0, 1, 2]))]
     # These act on more than their target, which therefore has to be the only one.
-    alone = ("handover", "all backends unready")
+    alone = ("handover", "all backends unready", "rolling change")
     if faults[0][0].name not in alone and random.random() < 0.3:
         kind = random.choice([kind for kind in kinds if kind.name not in alone])
         faults.append((kind, (faults[0][1] + random.randint(1, 2)) % len(ROLES)))

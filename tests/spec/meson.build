@@ -6,4 +6,4 @@ unit_tests += [
   'spec/settings_test.c',
   'spec/tree_test.c',
 ]
-fuzz_targets += ['spec/spec_fuzz.c']
+fuzz_targets += ['spec/kept_fuzz.c', 'spec/spec_fuzz.c']
