@@ -231,7 +231,12 @@ int vip_address_reconcile(struct vip_address *address, const struct address_requ
 {
     vip_address_inspect(address, report, NULL);
     warn_of_single_addresses(address);
+    return vip_address_apply(address, request, report);
+}
 
+int vip_address_apply(struct vip_address *address, const struct address_request *request,
+                      struct address_report *report)
+{
     struct error error;
     int result = 0;
     msec_t now = clock_now();

@@ -69,6 +69,9 @@ int vip_address_inspect(struct vip_address *address, struct address_report *repo
 /* Inspects, and then adds, renews or removes the VIPs. Retry after a failure. */
 int vip_address_reconcile(struct vip_address *address, const struct address_request *request,
                           struct address_report *report);
+/* The same without inspecting, for a `report` that is still true of the network. */
+int vip_address_apply(struct vip_address *address, const struct address_request *request,
+                      struct address_report *report);
 /* Removes the VIPs but for those of `kept`, which may be NULL. If that fails, the lease runs out.
  */
 void vip_address_withdraw(struct vip_address *address, const struct instance_settings *kept);

@@ -174,13 +174,20 @@ static msec_t reconcile_entry(struct reconciler *reconciler, struct address_entr
     if (now < entry->work.due)
         return entry->work.due;
 
-    struct address_report report;
     if (!reconciler->updated)
         netlink_update(reconciler->netlink); /* network_work reports a failure */
     reconciler->updated = true;
+    bool only_renews = request.serial == entry->taken.serial && entry->address.held &&
+                       entry->generation == network->generation && entry->work.failures == 0;
     entry->taken = request;
     entry->generation = network->generation;
-    finish(reconciler, &entry->work, vip_address_reconcile(&entry->address, &request, &report));
+    pthread_mutex_lock(&reconciler->lock);
+    struct address_report report = entry->report;
+    pthread_mutex_unlock(&reconciler->lock);
+    int result = only_renews && report.usable
+                     ? vip_address_apply(&entry->address, &request, &report)
+                     : vip_address_reconcile(&entry->address, &request, &report);
+    finish(reconciler, &entry->work, result);
 
     pthread_mutex_lock(&reconciler->lock);
     report.needs_garp |= entry->report.needs_garp;
