@@ -43,6 +43,8 @@ enum {
     RECOUNT_INTERVAL = 100,
 };
 
+enum { MAX_NAMED = 4 }; /* instances in the reply, for each successor */
+
 enum handover_stage { COUNTING, PREPARING, MOVING, CONFIRMING, RECOUNTING, RETURNING, FINISHED };
 
 struct move {
@@ -425,12 +427,32 @@ static unsigned count_controllers_own(const struct vip_handover *handover)
     return count;
 }
 
+/* How many of the moves before `end` have gone to that successor. */
+static size_t count_gone(const struct vip_handover *handover, const struct move *end,
+                         const struct ip *successor)
+{
+    size_t count = 0;
+    for (const struct move *move = handover->moves; move < end; move++)
+        count += move->gone && ip_equal(&move->successor, successor);
+    return count;
+}
+
+/* Many are only counted, which leaves room for the rest of the reply. */
 static void list_moved(const struct vip_handover *handover, struct error *text)
 {
-    for_each_move (move, handover)
-        if (move->gone)
-            append(text, "%svrid %u moved to %s", is_said(text) ? "; " : "", move->settings.vrid,
+    const struct move *end = handover->moves + handover->move_count;
+    for_each_move (move, handover) {
+        if (!move->gone)
+            continue;
+        const char *separator = is_said(text) ? "; " : "";
+        size_t count = count_gone(handover, end, &move->successor);
+        if (count <= MAX_NAMED)
+            append(text, "%svrid %u moved to %s", separator, move->settings.vrid,
                    IP_TEXT(&move->successor));
+        else if (count_gone(handover, move, &move->successor) == 0)
+            append(text, "%s%zu instances moved to %s", separator, count,
+                   IP_TEXT(&move->successor));
+    }
 }
 
 static void describe_success(const struct vip_handover *handover, struct error *text)
