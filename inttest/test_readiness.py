@@ -191,6 +191,14 @@ def test_a_blocked_channel_holds_a_node_up_and_a_dead_or_stopped_peer_does_not(l
 
 
 @pytest.mark.slow
+def test_nodes_that_start_with_different_passwords_are_not_ready(lab):
+    cluster = lab.cluster(lambda host: make_spec(instance={"authPass": host.name}),
+                          [lab.c1, lab.c2])
+    for daemon in cluster.daemons.values():
+        assert_not_ready(daemon, "has another authPass")
+
+
+@pytest.mark.slow
 def test_rules_and_an_external_balancer_must_be_current(lab, shim):  # noqa: F811
     lab.server(lab.c2)
     kernel = Kernel(lab.directory, shim)

@@ -57,5 +57,13 @@ void router_check_readiness(const struct router *router, unsigned port, msec_t n
 
 void vrrp_check_readiness(const struct vrrp_instance *instance, struct readiness *readiness)
 {
-    router_check_readiness(&instance->router, instance->vrrp->channel.port, clock_now(), readiness);
+    const struct router *router = &instance->router;
+    const struct mismatch *mismatches[MAX_MISMATCHES];
+    msec_t now = clock_now();
+
+    router_check_readiness(router, instance->vrrp->channel.port, now, readiness);
+    if (holders_list_mismatches(&instance->holders, router, now, mismatches) > 0)
+        readiness_fail(readiness, "vrid %u: %s has another %s, so its packets are dropped",
+                       router->settings.vrid, IP_TEXT(&mismatches[0]->address),
+                       mismatch_setting(mismatches[0]->drop));
 }

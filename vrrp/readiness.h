@@ -10,5 +10,5 @@
 /* Pure. `port` is the peer channel's, for the cause. */
 void router_check_readiness(const struct router *router, unsigned port, msec_t now,
                             struct readiness *readiness);
-/* The same for a running instance, as for vrrp.h. */
+/* The same for a running instance, which also sees the nodes whose packets it drops. */
 void vrrp_check_readiness(const struct vrrp_instance *instance, struct readiness *readiness);
