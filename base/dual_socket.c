@@ -5,7 +5,8 @@
 #include <errno.h>
 #include <unistd.h>
 
-enum { READS_PER_TURN = 256 };
+/* About what a socket holds. With less than a turn sends, a busy host never catches up. */
+enum { READS_PER_TURN = 4096 };
 
 int dual_socket_adopt(struct dual_socket *socket, int family, int fd, uv_loop_t *loop,
                       watch_fn readable, void *context)
