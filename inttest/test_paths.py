@@ -227,7 +227,7 @@ def test_many_instances_are_checked_at_a_bounded_rate(lab):
     vips = many_vips(100)
     cluster = lab.cluster(make_spec(vips[0], quick=False, **instance_each(vips)),
                           lab.controllers[:2])
-    holder = wait_until(lambda: holder_of_all(cluster.hosts, vips))
+    holder = cluster.wait_for_holder()
 
     def checks(kind):
         return sum(each["checks"][kind] for each in cluster.daemons[holder].status()["instances"])
@@ -236,7 +236,7 @@ def test_many_instances_are_checked_at_a_bounded_rate(lab):
     assert (checks("sent") - before) / (time.monotonic() - began) < 250
     assert not any("unreachable" in daemon.log() for daemon in cluster.daemons.values())
     with firewall(holder):
-        wait_until(lambda: holder_of_all(cluster.hosts, vips) not in (None, holder))
+        wait_until(lambda: holder_of_all(cluster.hosts, vips) not in (None, holder), timeout=60)
 
 
 @slow

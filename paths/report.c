@@ -64,7 +64,8 @@ bool path_report_decode(struct path_report *report, const uint8_t *payload, size
 {
     struct reader reader = {payload, size};
     struct path_target *target = &report->target;
-    if (read_number(&reader, 1) != REPORT_VERSION || read_number(&reader, 1) != TYPE_REPORT)
+    uint64_t version = read_number(&reader, 1), type = read_number(&reader, 1);
+    if (version != REPORT_VERSION || type != TYPE_REPORT)
         return false;
     report->made_at = (msec_t)read_number(&reader, 8);
     report->hold_time = (msec_t)read_number(&reader, 4);
