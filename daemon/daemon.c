@@ -202,6 +202,11 @@ static void on_upgrade_failed(struct daemon *daemon, const char *reason)
 /* After the exec, in the new binary or the old: answers the request that asked for the upgrade. */
 static void finish_upgrade(struct daemon *daemon, const struct upgrade_state *inherited)
 {
+    /* The files are no more in force than they were. */
+    const json_t *failure = json_array_get(upgrade_state_get(inherited, "reloadFailure"), 0);
+    if (failure)
+        warning_raise(RELOAD_FAILURE_KEY, "%s", json_text(failure));
+
     struct request *request =
         request_adopt(&daemon->control, fd_store_take(upgrade_state_get(inherited, "call")));
     if (inherited->is_rollback) {

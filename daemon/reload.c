@@ -142,8 +142,9 @@ static int try_ports(const struct spec *old, const struct spec *new, struct erro
 static void warn_of_failure(const char *report)
 {
     size_t length = strcspn(report, "\n");
-    warning_clear("reload");
-    warning_raise("reload", "the last reload failed, and the spec before it stays in force: %.*s",
+    warning_clear(RELOAD_FAILURE_KEY);
+    warning_raise(RELOAD_FAILURE_KEY,
+                  "the last reload failed, and the spec before it stays in force: %.*s",
                   (int)length, report);
     for (const char *line = report + length; line[0] && line[1]; line += length) {
         length = strcspn(++line, "\n");
@@ -186,7 +187,7 @@ static void put_in_force(struct reload *reload)
     size_t index;
 
     if (attempt->candidate) {
-        warning_clear("reload");
+        warning_clear(RELOAD_FAILURE_KEY);
         log_info("reloaded the spec");
     } else {
         warning_clear("reload/retry");

@@ -9,6 +9,9 @@
 
 enum { RELOAD_MAX_REQUESTS = 16 };
 
+/* The warning that stands while the last reload has failed. */
+#define RELOAD_FAILURE_KEY "reload/failed"
+
 enum reload_state { RELOAD_IDLE, RELOAD_READING, RELOAD_TRYING, RELOAD_APPLYING };
 
 enum reload_flag {

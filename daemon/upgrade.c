@@ -181,6 +181,7 @@ static json_t *save_daemon(const struct daemon *daemon, struct fd_store *fd_stor
         {"transitions", transitions_describe()},
         {"spec", save_sources(daemon->spec)},
         {"authKeys", save_keys(daemon)},
+        {"reloadFailure", warnings_describe_some(RELOAD_FAILURE_KEY)},
         {"kept", waiting_save(&daemon->waiting, daemon->spec)},
         {"oldBinary", fd_store_keep(fd_store, old_binary)},
         {"oldArguments", words},

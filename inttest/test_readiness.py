@@ -63,6 +63,7 @@ def test_a_lone_node_is_ready_with_its_vip_its_spec_and_a_backend(lab):
     assert_ready(daemon)
 
     daemon.reload("cplb: [", check=False)
+    assert "not ready: the last reload failed" in daemon.cli("upgrade").stderr
     assert_not_ready(daemon, "the last reload failed")
     daemon.reload(spec)
     assert_ready(daemon)
