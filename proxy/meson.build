@@ -2,6 +2,7 @@ sources += files(
   'client_hello.c',
   'coalescing.c',
   'connection.c',
+  'conntrack.c',
   'dial.c',
   'fd_budget.c',
   'listener.c',

@@ -14,6 +14,7 @@
 
 #include "base/events.h"
 #include "base/loop.h"
+#include "proxy/conntrack.h"
 #include "proxy/sockets.h"
 
 #include <errno.h>
@@ -86,13 +87,18 @@ static void find_service(const struct worker_settings *settings, struct connecti
     struct endpoint service =
         socket_original_address(connection->client.fd, &connection->flow.client.ip);
     connection->flow.service = service;
+    bool several_vips = false;
     for (; settings; settings = settings->next) {
+        several_vips |= settings->virtual_ip_count > 1;
         for (size_t i = 0; i < settings->virtual_ip_count; i++)
             connection->to_virtual_ip |= ip_equal(&settings->virtual_ips[i], &service.ip);
         for (size_t i = 0; i < settings->extra_port_count; i++)
             if (settings->extra_ports[i] == service.port)
                 connection->extra_port = service.port;
     }
+    if (several_vips && connection->to_virtual_ip)
+        connection->flow.client.port =
+            conntrack_client_port(connection->client.fd, &connection->flow.client);
 }
 
 static void add_client(struct worker *worker, int fd, const struct endpoint *client)
