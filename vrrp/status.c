@@ -180,6 +180,7 @@ int describe_vrrp(const struct vrrp *vrrp, json_t *status)
 /* Warnings */
 
 enum {
+    MANY_INSTANCES = 8,
     LIFETIME = 2500,
     SETTLING = 3000,         /* a peer that is starting or restarting is given this long */
     CONFLICT_MEMORY = 12000, /* a host that defends an address does so every 10 s */
@@ -204,12 +205,14 @@ static const char *const advert_faults[DROP_REASONS] = {
 };
 
 /* One warning stands for each topic and, if there is one, peer. */
+/* Many instances share each warning, or one dead peer would fill the table. */
 static struct long_text key_of(const struct vrrp_instance *instance, const char *topic,
                                const struct ip *peer)
 {
     const struct instance_settings *settings = &instance->router.settings;
+    unsigned vrid = instance->vrrp->instance_count > MANY_INSTANCES ? 0 : settings->vrid;
 
-    return text_format(WARNING_PREFIX "%u/%u/%s/%s", settings->vrid, settings->family, topic,
+    return text_format(WARNING_PREFIX "%u/%u/%s/%s", vrid, settings->family, topic,
                        peer ? IP_TEXT(peer) : "");
 }
 
