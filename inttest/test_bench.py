@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from bench.failover import report as failover
+from bench.instances import __main__ as instances
 from bench.proxy import report
 from bench.proxy.__main__ import PAGE, TABLES
 from bench.proxy.contenders import Nginx
@@ -85,3 +86,16 @@ def test_recording_one_failover_figure_keeps_the_others(tmp_path, monkeypatch):
     cells = (re.findall(r"(?<=\| )[^|\n]+(?= \|)", text)
              for text in (before, failover.PAGE.read_text()))
     assert [new for old, new in zip(*cells, strict=True) if new != old] == ["9.00 s (9.00 s)"]
+
+
+@pytest.mark.parametrize("setup, broken", [
+    ("multicast", "0"), pytest.param("keepalived", "2", marks=pytest.mark.slow)])
+def test_many_instances_get_a_row_in_the_page(tmp_path, monkeypatch, setup, broken):
+    monkeypatch.setattr(instances, "PAGE", Path(shutil.copy(instances.PAGE, tmp_path)))
+    monkeypatch.setattr(sys, "argv", ["bench", "--record", "--setups", setup, "--instances", "2",
+                                      "--trials", "1", "--seconds", "0.2"])
+    assert instances.main() == 0
+    table = instances.PAGE.read_text().partition(f"<!-- {instances.PLACE} -->")[2]
+    _, row = rows(table.partition("<!-- end -->")[0])
+    assert row["instances"] == "2" and row["connections it breaks"] == broken
+    assert all(re.fullmatch(r"[\d.]+( s|%)?", row[heading]) for heading in instances.COLUMNS)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from bench.failover.clients import SilentClients, start_server
@@ -28,6 +29,8 @@ class Sample(NamedTuple):
 def _start(setup: Setup) -> float:
     for host in setup.hosts:
         start_server(host)
+    for host in setup.hosts:
+        wait_until(partial(host.connect, host.address), "the server to listen").close()
     start = time.monotonic()
     for host in setup.hosts:
         setup.start(host)
