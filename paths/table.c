@@ -65,7 +65,6 @@ static void forget_stale(struct path_table *table, msec_t now)
         }
         peer->listed = false;
         table->peers[kept++] = peer;
-        /* It has been replaced by a release that sends no reports. */
         if (peer->heard_at && now - peer->heard_at > peer->report.hold_time) {
             peer->report = (struct path_report){0};
             peer->heard_at = 0;

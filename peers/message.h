@@ -21,6 +21,7 @@ enum {
     HEARTBEAT_MAX_ROLE = 2,
     FLAG_UNHEARD = 1 << 2, /* the sender has not heard the receiver lately */
     FLAG_ANSWERS = 1 << 8, /* it takes the payloads that ask about a handover */
+    FLAG_CHECKS = 1 << 9,  /* it takes those that report on checks of the VIP */
 };
 
 /* A node's whole state, so that any one heartbeat makes up for all that were lost. */

@@ -126,10 +126,18 @@ static void take_view(const struct paths *paths, const struct vip_instance *inst
         list_endpoints(instance, view);
 }
 
+/* NULL for the first release, which would count a report as a broken message. */
+static const struct peer *find_checking_peer(const struct vip_instance *instance,
+                                             const struct ip *address)
+{
+    const struct peer *peer = vrrp_find_peer(instance->vrrp, address);
+    return peer && peer_has_flag(peer, FLAG_CHECKS) ? peer : NULL;
+}
+
 static void list_peer(struct path_table *table, const struct vip_instance *instance,
                       const struct ip *address, msec_t now)
 {
-    const struct peer *known = vrrp_find_peer(instance->vrrp, address);
+    const struct peer *known = find_checking_peer(instance, address);
     struct path_peer *peer = known ? path_table_list(table, address, known->session.id) : NULL;
     if (!peer)
         return;
@@ -402,7 +410,10 @@ void paths_check_readiness(const struct paths *paths, const struct vip_instance 
                            struct readiness *readiness)
 {
     const struct path_table *table = paths->tables[slot_of(instance->settings)];
-    if (instance->peer_count == 0)
+    bool checked = false;
+    for (size_t i = 0; i < instance->peer_count; i++)
+        checked |= find_checking_peer(instance, &instance->peers[i]) != NULL;
+    if (!checked)
         return;
     if (table && table->worse_since)
         readiness_fail(readiness, "this node %s", describe_failure(&table->verdict).text);
