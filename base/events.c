@@ -20,12 +20,12 @@ struct transition {
 
 struct warning {
     msec_t expires; /* a slot is free once this has passed */
-    bool swept;     /* it only waits for its owner to raise it anew, and is not shown */
     char key[128];
     char text[MAX_TEXT];
     size_t cause_length; /* any more of the text is FIX_MARK and the fix */
     enum fault_kind kind;
     struct ip node;
+    bool swept; /* it only waits for its owner to raise it anew, and is not shown */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -14,7 +14,7 @@
 
 enum { NAMED_BACKENDS = 3 };
 
-struct verdict {
+struct judgement {
     const char *word;
     struct long_text cause;
 };
@@ -157,7 +157,7 @@ static struct long_text describe_health(const json_t *status)
                        serving, total, serving == 1 ? "is" : "are");
 }
 
-static struct verdict judge(const json_t *status)
+static struct judgement judge(const json_t *status)
 {
     const json_t *warnings = json_object_get(status, "warningDetails"), *warning;
     const json_t *gravest = json_array_get(warnings, 0), *unheld = find_unheld(status);
@@ -165,25 +165,25 @@ static struct verdict judge(const json_t *status)
 
     json_array_foreach (warnings, index, warning)
         if (stops_service(status, warning))
-            return (struct verdict){"down", describe_warning(status, warning)};
+            return (struct judgement){"down", describe_warning(status, warning)};
     if (json_flag_at(status, "stopping"))
-        return (struct verdict){"degraded", {"this daemon is stopping"}};
+        return (struct judgement){"degraded", {"this daemon is stopping"}};
     if (unheld)
-        return (struct verdict){"degraded",
-                                text_format("no holder of %s is known yet; this node is %s: %s",
-                                            first_vip(unheld), json_text_at(unheld, "state"),
-                                            json_text_at(unheld, "cause"))};
+        return (struct judgement){"degraded",
+                                  text_format("no holder of %s is known yet; this node is %s: %s",
+                                              first_vip(unheld), json_text_at(unheld, "state"),
+                                              json_text_at(unheld, "cause"))};
     if (gravest && kind_of(gravest) != FAULT_ADVICE)
-        return (struct verdict){"degraded", describe_warning(status, gravest)};
+        return (struct judgement){"degraded", describe_warning(status, gravest)};
     if (json_object_get(status, "proxy") &&
         json_array_size(json_object_get(status, "backends")) == 0)
-        return (struct verdict){"degraded", {"no backend is known yet"}};
-    return (struct verdict){"healthy", describe_health(status)};
+        return (struct judgement){"degraded", {"no backend is known yet"}};
+    return (struct judgement){"healthy", describe_health(status)};
 }
 
 int verdict_add(json_t *status)
 {
-    struct verdict verdict = judge(status);
+    struct judgement verdict = judge(status);
     json_t *fields = json_pack("{ss so}", "verdict", verdict.word, "verdictCause",
                                text_to_json(verdict.cause.text));
     return json_object_update_new(status, fields) < 0 ? -ENOMEM : 0;

@@ -1,10 +1,12 @@
 """What `check` gives a playbook, the limits across files, and flags that are given twice."""
 
 import json
+import shutil
 
 import pytest
 
-from inttest.harness import VIP, VIP6, make_spec, run_cplb
+from inttest.harness import VIP, VIP6, cplb_binary, make_spec, run_cplb
+from inttest.harness.released import NoHistory, released_binary
 from inttest.test_spec import K0S, check
 
 MIB = 1 << 20
@@ -83,6 +85,21 @@ def test_a_daemon_keeps_to_the_limits_for_all_files(lab):
         assert result.returncode == 1 and limit in result.stderr
     daemon.stop()
     assert daemon.start(wait=False).wait() == 1 and "4 MiB" in daemon.log()
+
+
+@pytest.mark.slow
+def test_an_upgrade_is_refused_with_files_that_only_the_release_took(lab):
+    path = lab.c1.directory / "installed"
+    try:
+        shutil.copy(released_binary(), path)
+    except NoHistory as absence:
+        pytest.skip(str(absence))
+    filler = lab.c1.write("filler", "#" * 3 * MIB)
+    daemon = lab.daemon(lab.c1, make_spec(backends=None), args=["-c", filler] * 2, binary=path)
+    path.unlink()
+    shutil.copy(cplb_binary(), path)
+    result = daemon.cli("upgrade", check=False)
+    assert result.returncode == 1 and "4 MiB" in result.stderr and daemon.status()
 
 
 @pytest.mark.parametrize("distribution", ["k0s", "kubeadm", "k3s", "rke2"])

@@ -1,4 +1,4 @@
-"""The first line of `status`, the warnings behind it, and the doctor's one finding for one cause."""
+"""The first line of `status`, the warnings behind it, and one finding for one cause."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -110,7 +110,7 @@ def test_a_node_with_another_setting_is_one_finding_everywhere(lab, setting, spl
     cluster = lab.cluster(lambda host: wrong(host) if host is lab.c3 else right(host))
     daemons = list(cluster.daemons.values())
     for daemon in daemons:
-        wait_for_verdict(daemon, "degraded", setting, lab.c3.address, *["two holders"] * bool(split))
+        wait_for_verdict(daemon, "degraded", setting, lab.c3.address, "two holders" * bool(split))
         if split is not None:
             assert ("has two holders" in logged_warnings(daemon)) == split
     for lines in doctors(daemons):
