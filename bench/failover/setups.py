@@ -13,6 +13,8 @@ from inttest.harness import (API_PORT, CONTROLLERS, PROXY_PORT, VIP, Lab, Namesp
 KEEPALIVED = """
 global_defs {{
     vrrp_version {version}
+    # Or it waits for DNS to tell its name.
+    router_id lab
 }}
 """
 INSTANCE = """

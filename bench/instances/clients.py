@@ -17,7 +17,7 @@ def _ask(host: NamespaceHost, port: int, vips: set[str], patience: float) -> set
     """Connects to all at once, and returns those that answer a request."""
     attempts: dict[int, tuple[str, socket.socket]] = {}
     asked: set[int] = set()
-    working = set()
+    working: set[str] = set()
     with select.epoll() as poller:
         with host.namespace.entered():
             for vip in vips:
