@@ -73,6 +73,7 @@ def take_turns(lab, family, version, unicast, their_password="lab-pass", **setti
     wait_until(lambda: instance()["advertsReceived"] >= 2)
     assert (instance()["state"], instance()["dropped"]) == ("backup", {})
     assert [peer["state"] for peer in instance()["peers"]].count("master") == 1
+    assert daemon.cli("wait").stdout == "ready\n"
 
     keepalived.process.stop()
     wait_until(lambda: holds(ours))
