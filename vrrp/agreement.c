@@ -139,6 +139,15 @@ static bool is_switch(const struct vrrp *vrrp, const struct vrrp_settings *setti
     return false;
 }
 
+/* After a switch the operator takes the old key out of the files, and means it. */
+static bool retires_key(const struct vrrp *vrrp, const struct vrrp_settings *settings)
+{
+    const struct auth_key *old = auth_signing_key(&vrrp->channel.alternate_auth);
+
+    return old && auth_find_key(&vrrp->channel.auth, old->id) &&
+           !auth_find_key(&settings->auth, old->id);
+}
+
 void agreement_configure(struct vrrp *vrrp, const struct vrrp_settings *settings, msec_t now)
 {
     const struct staged_settings *staged = &settings->staged;
@@ -157,7 +166,7 @@ void agreement_configure(struct vrrp *vrrp, const struct vrrp_settings *settings
 
             set_alternate(instance, &old);
         }
-    } else if (vrrp->agreement.state == AGREEMENT_STAGED) {
+    } else if (vrrp->agreement.state == AGREEMENT_STAGED || retires_key(vrrp, settings)) {
         become_stable(vrrp);
     }
 
