@@ -95,7 +95,7 @@ const struct command reload_command = {
         "stays in force. A setting that cannot work yet, or that the peers do not have yet,\n"
         "waits and follows by itself. --strict changes nothing and fails if one would wait for\n"
         "a reason on this node; --force applies all at once.",
-    .examples = "cplb reload --dry-run\n"
+    .examples = "cplb check -c /etc/cplb/cplb.yaml && cplb reload --dry-run\n"
                 "cplb reload --strict && cplb wait\n",
     .flags = FLAG_RUN_DIR | FLAG_DRY_RUN | FLAG_STRICT | FLAG_FORCE | FLAG_JSON,
     .run = run_reload,
