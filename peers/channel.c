@@ -149,9 +149,7 @@ static enum drop dispatch(struct peer_channel *channel, const struct packet *pac
 
     uint8_t id = received.message.group;
     drop = DROP_VRID;
-    /* A peer sends in the order of its groups, so the search goes on from the last. */
-    for (size_t step = 0; step < channel->table_count; step++) {
-        size_t i = (channel->last_table + step) % channel->table_count;
+    for (size_t i = 0; i < channel->table_count; i++) {
         struct peer_table *table = channel->tables[i];
         const struct peer_group *group = &table->group;
 
@@ -163,10 +161,8 @@ static enum drop dispatch(struct peer_channel *channel, const struct packet *pac
                                                : validate(&received, table, group, &channel->auth);
         if (result == DROP_NONE && is_stray_payload(table, source, &received.message))
             result = DROP_STALE;
-        if (result == DROP_NONE) {
-            channel->last_table = i;
+        if (result == DROP_NONE)
             return peer_table_on_message(table, source, &received.message, &received.info, now);
-        }
         if (group->id == id) {
             rejecting = table;
             drop = result;

@@ -35,7 +35,6 @@ struct peer_channel {
 
     struct dual_socket udp, neighbours;
     struct outbox *outbox;
-    size_t last_table; /* that a message was for */
     msec_t arp_sent_at[ARP_PER_SECOND]; /* a ring, whose oldest is at `arp_next` */
     size_t arp_next;
     uint64_t sent, received, dropped[DROP_REASONS];

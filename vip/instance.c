@@ -35,8 +35,6 @@ enum {
     RETRY_INTERVAL = 100,
 };
 
-#define UNPUBLISHED UINT64_MAX /* a serial that nft/ never reaches */
-
 #define for_each_instance(instance, config)                                                        \
     for (__typeof__ (&(config)->items[0])(instance) = (config)->items;                             \
          (instance) != (config)->items + (config)->instances.count; (instance)++)
@@ -135,22 +133,7 @@ int vip_config_publish_rules(struct vip_config *config)
     return nft_set_vips(config->parts->nft, config->rules, count);
 }
 
-/* Instances that changed their roles in one turn of the loop share a transaction. */
-static void publish_new_roles(struct vip_config *config)
-{
-    uint64_t serial = UNPUBLISHED;
-    for_each_instance (instance, config) {
-        if (instance->rules_serial != UNPUBLISHED)
-            continue;
-        if (serial == UNPUBLISHED) {
-            vip_config_publish_rules(config);
-            serial = nft_serial(config->parts->nft);
-        }
-        instance->rules_serial = serial;
-    }
-}
-
-/* For those that have been published so far. */
+/* After vip_config_publish_rules. */
 static void await_rules(struct vip_instance *instance, msec_t timeout)
 {
     instance->state = VIP_AWAITING_RULES;
@@ -273,9 +256,9 @@ static void on_role_changed(void *context, const struct instance_settings *setti
         return;
     }
     instance->changing_role = vrrp_await_address(instance->vrrp);
+    vip_config_publish_rules(instance->config);
     await_rules(instance,
                 ip_is_set(&instance->previous_holder) ? HANDOVER_RULES_TIMEOUT : RULES_TIMEOUT);
-    instance->rules_serial = UNPUBLISHED;
 }
 
 static void on_holder_changed(void *context, const struct instance_settings *settings)
@@ -464,7 +447,6 @@ msec_t vip_config_run(struct vip_config *config, msec_t now)
         nft_check(config->parts->nft, &problem) < 0 ? problem.message : NULL;
     msec_t next = NEVER;
     bool failed = false;
-    publish_new_roles(config);
     for_each_instance (instance, config) {
         take_report(instance);
         /* The link comes first: after an upgrade, it is what makes a saved master master again. */
