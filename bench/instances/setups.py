@@ -1,5 +1,6 @@
 """The set-ups of the failover benchmark at their default timers, with an instance for each VIP."""
 
+import itertools
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -41,6 +42,14 @@ class KeepalivedWithHaproxy(Setup, setups.KeepalivedWithHaproxy):
     def __init__(self, lab: Lab, vips: Sequence[str]) -> None:
         super().__init__(lab, None, interval=1000, vips=dict(enumerate(vips, 1)))
         self.vips = vips
+        self.configuration = self.hosts[0].read("keepalived.conf")
+        self.priorities = itertools.count(210, -10)
+
+    def start(self, host: NamespaceHost) -> None:
+        """Equals would divide the VIPs among them. Each start is lower, so that none preempts."""
+        priority = f"priority {next(self.priorities)}"
+        host.write("keepalived.conf", self.configuration.replace("priority 200", priority))
+        super().start(host)
 
     def pids(self, host: NamespaceHost) -> list[int]:
         return family(self.keepaliveds[host].pid) + family(self.haproxies[host].pid)
