@@ -64,6 +64,7 @@ struct repeats *repeats_new(uv_loop_t *loop, struct http_client *client,
     if (!repeats)
         return NULL;
     *repeats = (struct repeats){client, *request, .began = clock_now()};
+    repeats->request.on_body = NULL; /* the context changes, so no callback of the check may stay */
     repeats->request.on_done = on_done;
     if (timer_new(&repeats->timer, loop, send_next, repeats) < 0) {
         free(repeats);

@@ -11,7 +11,8 @@ struct repeats;
 
 /*
  * Sends `request` up to CHECK_REPEATS times, within the first half of its timeout, until one is
- * answered. What the request points to must last until repeats_free. NULL without memory.
+ * answered. Its callbacks are never called, but what else it points to must last until
+ * repeats_free. NULL without memory.
  */
 struct repeats *repeats_new(uv_loop_t *loop, struct http_client *client,
                             const struct http_request *request);
