@@ -16,7 +16,9 @@ BATCHED = 20  # enough instances for their messages to be sent in batches
 
 
 def spec_of(vips, unicast=False):
-    return make_spec(vips[0], quick=False, **instance_each(vips, unicast))
+    """With patience for a daemon that waits for a core. The benchmark has the default timers."""
+    return make_spec(vips[0], quick=False, failover={"detectAfter": "1500ms"},
+                     **instance_each(vips, unicast))
 
 
 def statuses(cluster):
