@@ -32,6 +32,7 @@ struct agreed_settings {
     uint8_t version;
     msec_t advert_interval;
     uint8_t password[8];
+    bool omit_password;
 };
 
 struct instance_settings {
@@ -62,6 +63,9 @@ bool settings_same_instance(const struct instance_settings *a, const struct inst
 struct agreed_settings settings_get_agreed(const struct instance_settings *settings);
 void settings_set_agreed(struct instance_settings *settings, const struct agreed_settings *agreed);
 bool agreed_settings_equal(const struct agreed_settings *a, const struct agreed_settings *b);
+/* These and the same for `auth_settings` hold secrets, and are for stored state alone. */
+json_t *agreed_settings_to_json(const struct agreed_settings *agreed);
+int agreed_settings_from_json(struct agreed_settings *agreed, const json_t *object);
 bool settings_have_vip(const struct instance_settings *settings, const struct ip *ip);
 /* Whether what was saved for an upgrade, with a "vrid" and a "firstVIP", is this instance's. */
 bool settings_match_saved(const struct instance_settings *settings, const json_t *saved);
@@ -81,6 +85,11 @@ struct auth_settings {
     struct auth_key keys[MAX_AUTH_KEYS];
     size_t key_count;
 };
+
+json_t *auth_keys_to_json(const struct auth_settings *auth);
+int auth_keys_from_json(struct auth_settings *auth, const json_t *list);
+json_t *auth_settings_to_json(const struct auth_settings *auth);
+int auth_settings_from_json(struct auth_settings *auth, const json_t *object);
 
 struct failover_settings {
     msec_t detect_after; /* NEVER leaves VRRP's own timers */

@@ -37,7 +37,7 @@ struct candidate {
     struct trial *trial;
     bool trial_passed;
 
-    enum { PEERS_AWAITED, PEERS_AGREED, PEERS_TIMED_OUT } peers;
+    enum peers_state { PEERS_BEHIND, PEERS_AWAITED, PEERS_AGREED, PEERS_TIMED_OUT } peers;
     struct error peers_cause;
     bool seeking_peers; /* since it was made */
     msec_t peers_deadline;
@@ -140,6 +140,7 @@ static int watch_links(struct candidate *candidate, struct error *error)
         const struct instance_settings *old = spec_find_instance(candidate->old, instance);
 
         candidate->links[i].usable = old && spec_links_equal(instance, old);
+        error_set(&candidate->links[i].fault, 0, "the interfaces have not been read yet");
         needed |= !candidate->links[i].usable;
         for (size_t j = 0; j < instance->virtual_ip_count; j++)
             needed |= !spec_has_vip(candidate->old, &instance->virtual_ips[j].ip);
@@ -168,22 +169,22 @@ static bool ask_peers(struct candidate *candidate)
 {
     struct error cause = {""};
     int result = vip_check_agreement(candidate->options.vip, candidate->wanted, &cause);
+    enum peers_state state = result == 0        ? PEERS_AGREED
+                             : result == -EBUSY ? PEERS_BEHIND
+                                                : PEERS_AWAITED;
 
-    candidate->seeking_peers &= result == -EINPROGRESS;
-    if (result == 0) {
-        candidate->peers = PEERS_AGREED;
-    } else if (clock_now() >= candidate->peers_deadline) {
-        candidate->peers = PEERS_TIMED_OUT;
-        candidate->seeking_peers = false;
+    if (result < 0 && clock_now() >= candidate->peers_deadline) {
+        state = PEERS_TIMED_OUT;
         error_wrap(&cause, 0, "given up after %s, until the next reload",
                    DURATION_TEXT(candidate->options.agreement_timeout));
+    } else if (result < 0) {
+        timer_after(candidate->peers_timer, AGREEMENT_INTERVAL);
     }
     bool news = strcmp(cause.message, candidate->peers_cause.message) != 0;
+    candidate->seeking_peers &= result == -EINPROGRESS && state == PEERS_AWAITED;
+    candidate->progress += state != candidate->peers;
+    candidate->peers = state;
     candidate->peers_cause = cause;
-    if (candidate->peers == PEERS_AWAITED)
-        timer_after(candidate->peers_timer, AGREEMENT_INTERVAL);
-    else
-        candidate->progress++;
     return news;
 }
 
@@ -195,8 +196,7 @@ static void on_peers_timer(void *context)
 
 /* The interface */
 
-static int start(struct candidate *candidate, const struct spec *in_force, bool force,
-                 struct error *error)
+static int start(struct candidate *candidate, const struct spec *in_force, struct error *error)
 {
     const struct candidate_options *options = &candidate->options;
 
@@ -207,13 +207,14 @@ static int start(struct candidate *candidate, const struct spec *in_force, bool 
     spec_match_instances(candidate->wanted, in_force);
     for (size_t i = 0; i < candidate->wanted->instance_count; i++)
         candidate->links[i].usable = true;
-    if (force)
+    if (options->force)
         return 0;
 
     int result = options->vip ? watch_links(candidate, error) : 0;
     if (result == 0)
         result = trial_start(&candidate->trial, options->loop, options->balancer, in_force,
-                             candidate->wanted, on_trial_changed, candidate, error);
+                             candidate->wanted, options->backends_waited, on_trial_changed,
+                             candidate, error);
     if (result < 0)
         return result;
     candidate->trial_passed = trial_outcome(candidate->trial, NULL) == 0;
@@ -227,7 +228,7 @@ static int start(struct candidate *candidate, const struct spec *in_force, bool 
 }
 
 int candidate_new(struct candidate **made, const struct candidate_options *options,
-                  const struct spec *in_force, struct spec *wanted, bool force, struct error *error)
+                  const struct spec *in_force, struct spec *wanted, struct error *error)
 {
     struct candidate *candidate =
         calloc(1, sizeof(*candidate) + wanted->instance_count * sizeof(*candidate->links));
@@ -241,7 +242,7 @@ int candidate_new(struct candidate **made, const struct candidate_options *optio
     candidate->trial_passed = true;
     candidate->peers = PEERS_AGREED;
 
-    int result = start(candidate, in_force, force, error);
+    int result = start(candidate, in_force, error);
     if (result < 0)
         candidate_free(candidate);
     else
@@ -274,6 +275,11 @@ int candidate_outcome(const struct candidate *candidate, struct error *error)
     if (candidate->seeking_peers || trial_outcome(candidate->trial, NULL) == -EINPROGRESS)
         return -EINPROGRESS;
     return 0;
+}
+
+bool candidate_awaits_backends(const struct candidate *candidate)
+{
+    return !candidate->trial_passed;
 }
 
 unsigned candidate_progress(const struct candidate *candidate)

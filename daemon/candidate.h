@@ -16,17 +16,19 @@ struct candidate_options {
     task_fn changed; /* the outcome, the plan or a cause; never from within a call */
     void *context;
     msec_t agreement_timeout; /* after which a change that the peers lack is given up */
+    bool force;               /* nothing waits */
+    bool backends_waited;     /* see trial_start */
 };
 
-/* Takes over `wanted`, also if it fails. With `force` nothing waits. */
+/* Takes over `wanted`, also if it fails. */
 int candidate_new(struct candidate **candidate, const struct candidate_options *options,
-                  const struct spec *in_force, struct spec *wanted, bool force,
-                  struct error *error);
+                  const struct spec *in_force, struct spec *wanted, struct error *error);
 void candidate_free(struct candidate *candidate);
 
 const struct spec *candidate_wanted(const struct candidate *candidate);
 /* -EINPROGRESS for a few seconds at most; then whether the spec can be planned at all. */
 int candidate_outcome(const struct candidate *candidate, struct error *error);
+bool candidate_awaits_backends(const struct candidate *candidate);
 /* It grows whenever candidate_plan would give another spec. */
 unsigned candidate_progress(const struct candidate *candidate);
 /*

@@ -539,6 +539,10 @@ static int start_parts(struct daemon *daemon, const struct upgrade_state *inheri
         result = start_balancer(daemon, saved, error);
     if (result == 0)
         result = start_reload(daemon, error);
+    if (result == 0 && wanted)
+        result = reload_resume(&daemon->reload, wanted, error);
+    else
+        spec_free(wanted);
     if (result == 0)
         result = control_start(&daemon->control, &daemon->loop, daemon->listener, on_request,
                                daemon, error);
@@ -549,10 +553,6 @@ static int start_parts(struct daemon *daemon, const struct upgrade_state *inheri
         result = start_history(daemon, inherited->json != NULL, error);
     if (result == 0)
         daemon->lost_in_upgrade = balancer_serve(daemon->balancer, saved);
-    if (result == 0 && wanted)
-        reload_resume(&daemon->reload, wanted);
-    else
-        spec_free(wanted);
     return result;
 }
 

@@ -12,14 +12,9 @@ static json_t *list_waiting(const struct daemon *daemon, const char *whom)
     json_t *texts = json_array(), *item;
     size_t index;
 
-    json_array_foreach (all, index, item) {
-        const char *vip = json_text_at(item, "vip");
+    json_array_foreach (all, index, item)
         if (strcmp(json_text_at(item, "for"), whom) == 0)
-            json_list_add(&texts,
-                          text_to_json(TEXT("the new %s%s%s is not in force yet: %s",
-                                            json_text_at(item, "setting"), vip[0] ? " of " : "",
-                                            vip, json_text_at(item, "cause"))));
-    }
+            json_list_add(&texts, text_to_json(waiting_explain(item).text));
     return texts;
 }
 
@@ -35,7 +30,8 @@ static void fail_with_first(struct readiness *readiness, json_t *causes)
 /* What waits for the peers does not count, or a rolling change would stop at its first node. */
 static void check_spec(const struct daemon *daemon, struct readiness *readiness)
 {
-    if (reload_is_running(&daemon->reload)) {
+    if (reload_is_running(&daemon->reload) ||
+        (daemon->waiting.candidate && !daemon->waiting.list)) {
         readiness_pend(readiness, "a reload is under way");
         return;
     }

@@ -320,19 +320,33 @@ static void review(void *context)
     }
 }
 
-static void start_trying(struct reload *reload, struct spec *wanted)
+static struct candidate_options candidate_options(struct reload *reload)
 {
     const struct reload_options *options = &reload->options;
-    const struct candidate_options parts = {options->loop, options->vip, options->balancer,
-                                            review,        reload,       AGREEMENT_TIMEOUT};
+    const struct candidate *earlier = options->waiting->candidate;
+    return (struct candidate_options){
+        .loop = options->loop,
+        .vip = options->vip,
+        .balancer = options->balancer,
+        .changed = review,
+        .context = reload,
+        .agreement_timeout = AGREEMENT_TIMEOUT,
+        .force = reload->attempt.flags & RELOAD_FORCE,
+        .backends_waited = earlier && candidate_awaits_backends(earlier),
+    };
+}
+
+static void start_trying(struct reload *reload, struct spec *wanted)
+{
+    const struct candidate_options options = candidate_options(reload);
     struct error error;
     timer_at(reload->timer, NEVER);
     reload->state = RELOAD_TRYING;
     if (spec_check_enabled(wanted, &error) < 0) {
         spec_free(wanted);
         finish(reload, error.message);
-    } else if (candidate_new(&reload->attempt.candidate, &parts, reload->in_force, wanted,
-                             reload->attempt.flags & RELOAD_FORCE, &error) < 0) {
+    } else if (candidate_new(&reload->attempt.candidate, &options, reload->in_force, wanted,
+                             &error) < 0) {
         finish(reload, error.message);
     } else {
         review(reload);
@@ -413,9 +427,17 @@ void reload_begin(struct reload *reload, struct request *request, unsigned flags
         start_reading(reload);
 }
 
-void reload_resume(struct reload *reload, struct spec *wanted)
+int reload_resume(struct reload *reload, struct spec *wanted, struct error *error)
 {
-    start_trying(reload, wanted);
+    struct candidate_options options = candidate_options(reload);
+    struct candidate *candidate;
+    options.backends_waited = true;
+    int result = candidate_new(&candidate, &options, reload->in_force, wanted, error);
+    if (result == 0) {
+        waiting_adopt(reload->options.waiting, candidate);
+        timer_after(reload->timer, 0);
+    }
+    return result;
 }
 
 void reload_set_paused(struct reload *reload, bool paused)

@@ -66,7 +66,7 @@ int reload_init(struct reload *reload, const struct spec *spec,
 /* Only after `vip` and `balancer` are freed: they may hold a new spec. It may be all zeros. */
 void reload_close(struct reload *reload);
 /* For a start on kept settings: goes on with the reload to `wanted`, which it takes over. */
-void reload_resume(struct reload *reload, struct spec *wanted);
+int reload_resume(struct reload *reload, struct spec *wanted, struct error *error);
 
 /* Answers `request`, which may be NULL, once the files as they are now have been dealt with. */
 void reload_begin(struct reload *reload, struct request *request, unsigned flags);

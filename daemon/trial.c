@@ -43,6 +43,7 @@ struct trial {
     struct round before, after;
     struct timer *next_round, *review;
     msec_t patient_until;
+    bool must_be_ready;
     bool same; /* both specs check the same backends in the same way */
 
     int outcome;
@@ -211,7 +212,7 @@ static void begin_round(void *context)
 static int judge(const struct trial *trial, struct error *waits_for)
 {
     const struct round *before = &trial->before, *after = &trial->after;
-    enum grade needed = before->pending > 0 ? GRADE_READY : before->best;
+    enum grade needed = trial->must_be_ready || before->pending > 0 ? GRADE_READY : before->best;
 
     if (trial->same || after->best >= needed)
         return 0;
@@ -282,8 +283,8 @@ static int begin(struct trial *trial, uv_loop_t *loop, const struct spec *in_for
 }
 
 int trial_start(struct trial **made, uv_loop_t *loop, struct balancer *balancer,
-                const struct spec *in_force, const struct spec *wanted, task_fn changed,
-                void *context, struct error *error)
+                const struct spec *in_force, const struct spec *wanted, bool has_waited,
+                task_fn changed, void *context, struct error *error)
 {
     *made = NULL;
     if (!needs_trial(wanted, in_force))
@@ -291,11 +292,12 @@ int trial_start(struct trial **made, uv_loop_t *loop, struct balancer *balancer,
     struct trial *trial = malloc(sizeof(*trial));
     if (!trial)
         return error_no_memory(error);
-    *trial = (struct trial){balancer,
-                            wanted,
-                            in_force->api_port,
-                            changed,
-                            context,
+    *trial = (struct trial){.balancer = balancer,
+                            .wanted = wanted,
+                            .api_port = in_force->api_port,
+                            .changed = changed,
+                            .context = context,
+                            .must_be_ready = has_waited,
                             .patient_until = clock_now() + PATIENCE,
                             .outcome = -EINPROGRESS};
     resolver_init(&trial->resolver, loop, begin_round, trial);

@@ -11,20 +11,18 @@ struct trial;
 /*
  * `*trial` is NULL if nothing needs trying. `balancer` and `wanted` must outlive it; `in_force` is
  * read only here. `changed` is called, never from within a call, when the outcome or its message
- * changes, and may free the trial.
+ * changes, and may free the trial. If backends `has_waited` before, a new one must be ready even
+ * while the old are down: their outage must not let in a wrong list.
  */
 int trial_start(struct trial **trial, uv_loop_t *loop, struct balancer *balancer,
-                const struct spec *in_force, const struct spec *wanted, task_fn changed,
-                void *context, struct error *error);
+                const struct spec *in_force, const struct spec *wanted, bool has_waited,
+                task_fn changed, void *context, struct error *error);
 void trial_free(struct trial *trial);
 
 /*
  * -EINPROGRESS for about 3 s at most. Then 0, for good, if the wanted settings serve no worse than
  * those in force did when the trial began; else an error that says what it waits for, while it
  * keeps trying. NULL gives 0.
- *
- * Keep a trial for as long as its spec waits. A new one would compare afresh, and let a wrong list
- * in if the right one were down at that moment.
  */
 int trial_outcome(const struct trial *trial, struct error *error);
 

@@ -156,14 +156,7 @@ static json_t *save_sources(const struct spec *spec)
 
 static json_t *save_keys(const struct daemon *daemon)
 {
-    const struct spec *spec = waiting_wanted(&daemon->waiting, daemon->spec);
-    json_t *keys = json_array();
-    for (size_t i = 0; i < spec->auth.key_count; i++) {
-        const struct auth_key *key = &spec->auth.keys[i];
-        json_list_add(&keys, json_pack("{si so}", "id", key->id, "bytes",
-                                       json_from_bytes(key->bytes, key->size)));
-    }
-    return keys;
+    return auth_keys_to_json(&waiting_wanted(&daemon->waiting, daemon->spec)->auth);
 }
 
 static json_t *save_daemon(const struct daemon *daemon, struct fd_store *fd_store, int old_binary,
@@ -430,26 +423,6 @@ const json_t *upgrade_state_get(const struct upgrade_state *state, const char *k
     return json_is_null(value) ? NULL : value;
 }
 
-static int load_keys(struct auth_settings *auth, const json_t *keys)
-{
-    auth->key_count = MIN(json_array_size(keys), ARRAY_SIZE(auth->keys));
-    for (size_t i = 0; i < auth->key_count; i++) {
-        const json_t *saved = json_array_get(keys, i);
-        struct auth_key *key = &auth->keys[i];
-        void *bytes;
-        size_t size;
-        int result = json_to_bytes(&bytes, &size, json_object_get(saved, "bytes"));
-        if (result < 0)
-            return result;
-        key->id = json_number_at(saved, "id");
-        key->size = MIN(size, sizeof(key->bytes));
-        memcpy(key->bytes, bytes, key->size);
-        explicit_bzero(bytes, size);
-        free(bytes);
-    }
-    return 0;
-}
-
 static int load_source(struct spec_source *source, const json_t *file)
 {
     int result =
@@ -467,7 +440,8 @@ int upgrade_state_load_spec(struct spec **spec, enum spec_role role,
     size_t count = json_array_size(files);
     struct spec_source *sources = calloc(count + 1, sizeof(*sources));
     struct auth_settings keys = {0};
-    int result = sources ? load_keys(&keys, upgrade_state_get(state, "authKeys")) : -ENOMEM;
+    int result =
+        sources ? auth_keys_from_json(&keys, upgrade_state_get(state, "authKeys")) : -ENOMEM;
     for (size_t i = 0; i < count && result == 0; i++)
         result = load_source(&sources[i], json_array_get(files, i));
 

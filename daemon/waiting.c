@@ -62,6 +62,14 @@ void waiting_close(struct waiting *waiting)
     *waiting = (struct waiting){0};
 }
 
+struct long_text waiting_explain(const json_t *item)
+{
+    const char *vip = json_text_at(item, "vip");
+
+    return text_format("the new %s%s%s is not in force yet: %s", json_text_at(item, "setting"),
+                       vip[0] ? " of " : "", vip, json_text_at(item, "cause"));
+}
+
 /* One warning stands for each setting, however many instances have it. */
 static void set_list(struct waiting *waiting, json_t *list)
 {
@@ -73,15 +81,20 @@ static void set_list(struct waiting *waiting, json_t *list)
     waiting->list = list;
     warning_clear_prefix(WARNING_PREFIX);
     json_array_foreach (list, index, item) {
-        const char *setting = json_text_at(item, "setting"), *vip = json_text_at(item, "vip");
+        const char *setting = json_text_at(item, "setting");
 
         if (json_object_get(named, setting))
             continue;
         json_object_set_new(named, setting, json_true());
         warning_raise_as((struct fault){FAULT_WAITING}, TEXT(WARNING_PREFIX "%s", setting), NEVER,
-                         "the new %s%s%s is not in force yet: %s", setting, vip[0] ? " of " : "",
-                         vip, json_text_at(item, "cause"));
+                         "%s", waiting_explain(item).text);
     }
+}
+
+void waiting_adopt(struct waiting *waiting, struct candidate *candidate)
+{
+    waiting->candidate = candidate;
+    waiting->progress = candidate_progress(candidate) - 1;
 }
 
 void waiting_set(struct waiting *waiting, struct candidate *candidate, unsigned progress,

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/json_file.h"
+#include "base/text.h"
 #include "daemon/candidate.h"
 
 /* All zeros is a valid one, in which nothing waits. Only waiting.c writes to it. */
@@ -25,6 +26,8 @@ int waiting_open(struct waiting *waiting, struct spec **kept, const struct spec 
                  struct error *error);
 void waiting_close(struct waiting *waiting);
 
+/* After a start on kept settings. It takes over `candidate`, whose first plan is yet to come. */
+void waiting_adopt(struct waiting *waiting, struct candidate *candidate);
 /* A plan of `candidate`, which may be the present one, is in force. It takes over that and `list`.
  */
 void waiting_set(struct waiting *waiting, struct candidate *candidate, unsigned progress,
@@ -36,5 +39,7 @@ bool waiting_review(struct waiting *waiting);
 const struct spec *waiting_wanted(const struct waiting *waiting, const struct spec *in_force);
 /* As the list of candidate_plan. */
 json_t *waiting_describe(const struct waiting *waiting);
+/* One of its items as a sentence. */
+struct long_text waiting_explain(const json_t *item);
 /* JSON's null if nothing waits. */
 json_t *waiting_save(const struct waiting *waiting, const struct spec *in_force);

@@ -25,7 +25,10 @@ def keys(host, active, mode="enforce", second=b"2" * 32):
 
 # The setting that waits, and the settings before and after.
 CHANGES = {
-    "password": ("authPass", lambda _: {"quick": False}, lambda _: {"quick": False, **NEW_PASSWORD}),
+    "password": ("authPass", lambda _: {"quick": False},
+                 lambda _: {"quick": False, **NEW_PASSWORD}),
+    "no-password": ("authPass", lambda _: {"quick": False},
+                    lambda _: {"quick": False, "vrrp": {"authPass": "off"}}),
     "vrid": ("virtualRouterID", lambda _: {}, lambda _: {"instance": {"virtualRouterID": 77}}),
     "version": ("version", lambda _: {"quick": False},
                 lambda _: {"quick": False, "vrrp": {"version": 3}}),
@@ -171,7 +174,7 @@ def test_a_key_with_other_bytes_is_named_and_the_switch_waits(lab):
         for daemon in daemons:
             reload(daemon, spec(daemon.host, 2, lab.c3))
         wait_for_warning(first, "auth.activeKey", f"key 2 has other bytes on {lab.c3.address}")
-        holds_for(lambda: all(daemon.status()["signing"]["activeKey"] == 1 for daemon in daemons), 1)
+        holds_for(lambda: {daemon.status()["signing"]["activeKey"] for daemon in daemons} == {1}, 1)
         reload(third, spec(lab.c3, 2, None))
         wait_until_switched(daemons)
     assert all(daemon.status()["signing"]["activeKey"] == 2 for daemon in daemons)
@@ -218,9 +221,43 @@ def test_a_node_that_missed_the_switch_returns_as_a_backup_and_is_named(lab):
     absent.start()
     with undisturbed(lab, cluster):
         wait_for_warning(present, absent.host.address, "still has the password")
+        # Neither an upgrade nor a further change may drop the form that it needs.
+        cluster.daemons[holder].cli("upgrade")
+        report = reload(cluster.daemons[holder], make_spec(instance={"authPass": "third"}))
+        assert report["waiting"][0]["for"] == "node"
+        assert absent.host.address in report["waiting"][0]["cause"]
+        holds_for(lambda: claims(absent) == 0, 1.5)
+        reload(cluster.daemons[holder], make_spec(**NEW_PASSWORD))
         assert not reload(absent, make_spec(**NEW_PASSWORD))["waiting"]
         wait_until_switched(list(cluster.daemons.values()))
     assert claims(absent) == 0
+
+
+@SLOW
+def test_a_node_that_cannot_hear_its_peer_goes_on_waiting(lab):
+    holder, backup = start_in_order(lab, make_spec(), [lab.c1, lab.c2])
+    reload(backup, make_spec(**NEW_PASSWORD))
+    lab.c2.ip("link set eth0 down")
+    wait_for_warning(backup, "authPass", "in fault")
+    lab.c2.ip("link set eth0 up")
+    wait_for_warning(backup, "authPass", "has not been reloaded")
+
+    reload(backup, make_spec())
+    with lab.switch.drop("udp dport 6445"):
+        wait_until(lambda: not instance(holder)["peers"][0]["channel"])
+        report = reload(holder, make_spec(**NEW_PASSWORD))
+        assert "not on the peer channel" in report["waiting"][0]["cause"]
+
+
+@SLOW
+def test_multicast_becomes_unicast_with_each_node_ready_in_turn(lab):
+    cluster, holder = start(lab, make_spec())
+    with undisturbed(lab, cluster):
+        for host in (*cluster.others(holder), holder):
+            daemon = cluster.daemons[host]
+            reload(daemon, make_spec(unicast=True), "--strict")
+            holds_for(lambda: cluster.holders() == [holder], 3)
+            daemon.cli("wait")
 
 
 def test_the_old_password_is_refused_once_all_have_switched(lab):
@@ -273,6 +310,9 @@ def test_keepalived_as_the_holder_is_waited_for(lab):
     wait_until(lambda: instance(daemon)["holder"] == lab.c2.address)
     reload(daemon, beside_keepalived([VIP], 2, False, password="new-pass"))
     wait_for_warning(daemon, "authPass", lab.c2.address, "change it last")
+
+    daemon.cli("upgrade")
+    holds_for(lambda: "authPass" in waiting(daemon), 3)
 
     config = lab.c2.directory / "keepalived.conf"
     config.write_text(config.read_text().replace("lab-pass", "new-pass"))

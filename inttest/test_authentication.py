@@ -161,7 +161,7 @@ def test_several_forms_raise_no_alarm_and_a_handover_moves_the_vip_once(lab, kin
 def test_the_password_is_turned_off_node_by_node_without_a_move(lab):
     holder, backup = start_in_order(lab, spec([VIP], 2, False), [lab.c1, lab.c2])
     holder.reload(spec([VIP], 2, False, authPass="off"))
-    wait_for_warning(backup, lab.c1.address, "cplb.vrrp.authPass: off")
+    wait_for_warning(holder, "authPass", lab.c2.address, "has not been reloaded")
     holds_for(lambda: claims(backup) == 0, 4)
 
     heard = instance(backup)["advertsReceived"]

@@ -31,7 +31,8 @@ def test_a_mistyped_interface_on_every_node_leaves_the_old_in_force(lab):
 
 
 @pytest.mark.parametrize("setting, settings, cure", [
-    ("interface", {"instance": {"interface": "uplink"}}, "link property add dev eth0 altname uplink"),
+    ("interface", {"instance": {"interface": "uplink"}},
+     "link property add dev eth0 altname uplink"),
     ("unicastSourceIP", {"unicast": True, "instance": {"unicastSourceIP": "192.0.2.31"}},
      "address add 192.0.2.31/24 dev eth0")], ids=["interface", "source"])
 def test_a_link_takes_effect_by_itself_once_it_can(lab, setting, settings, cure):
@@ -117,3 +118,16 @@ def test_a_new_instance_without_its_interface_is_refused_strictly(lab):
     assert reload(daemon, more)["waiting"][0]["vip"] == OTHER_VIP
     lab.c1.ip("link property add dev eth0 altname eht0")
     wait_until(lambda: lab.c1.has_address(OTHER_VIP) and not waiting(daemon))
+
+
+def test_wrong_backends_do_not_come_in_while_the_right_ones_are_down(lab):
+    server = lab.server(lab.c1)
+    daemon = lab.daemon(lab.c1, make_spec(backends=[server.endpoint]))
+    wrong = make_spec(backends=[f"{lab.c1.address}:6433"])
+    assert reload(daemon, wrong)["waiting"]
+    server.kill()
+    assert reload(daemon, wrong)["waiting"]
+    daemon.stop()
+    wait_for_warning(daemon.start(), "backends", "no backend would answer")
+    server.start()
+    wait_until(lambda: ask_name(lab.client))

@@ -35,6 +35,7 @@ void spec_match_instances(struct spec *spec, const struct spec *old)
 {
     for_each_instance (instance, spec)
         instance->id = 0;
+    /* The closest first: both, then a VIP alone, then the VRID alone. */
     for (unsigned wanted = SHARED_VIP | SAME_VRID; wanted > 0; wanted--)
         for_each_instance (instance, spec)
             for_each_instance (earlier, old)
@@ -117,10 +118,10 @@ bool spec_agreed_equal(const struct spec *spec, const struct spec *old)
            sign_alike(&spec->auth, &old->auth);
 }
 
-static bool is_vrid_taken(const struct spec *spec, const struct instance_settings *new)
+static bool is_vrid_taken(const struct spec *spec, const struct instance_settings *newcomer)
 {
     for_each_instance (instance, spec)
-        if (instance != new &&likeness(instance, new) & SAME_VRID)
+        if (instance != newcomer && (likeness(instance, newcomer) & SAME_VRID))
             return true;
     return false;
 }

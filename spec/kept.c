@@ -12,29 +12,17 @@ enum { FORMAT_VERSION = 1 };
 static json_t *save_instance(const struct instance_settings *instance)
 {
     const struct interface_selector *interface = &instance->interface;
+    const struct agreed_settings agreed = settings_get_agreed(instance);
     json_t *vips = json_array(), *peers = json_array();
 
     for (size_t i = 0; i < instance->virtual_ip_count; i++)
         json_list_add(&vips, json_string(PREFIX_TEXT(&instance->virtual_ips[i])));
     for (size_t i = 0; i < instance->unicast_peer_count; i++)
         json_list_add(&peers, json_string(IP_TEXT(&instance->unicast_peers[i])));
-    return json_pack("{so si si sI so ss ss ss so}", "virtualIPs", vips, "vrid", instance->vrid,
-                     "version", instance->version, "intervalMs",
-                     (json_int_t)instance->advert_interval, "password",
-                     json_from_bytes(instance->password, sizeof instance->password), "interface",
-                     interface->name, "mac", interface->by_mac ? MAC_TEXT(&interface->mac) : "",
-                     "source", IP_TEXT(&instance->unicast_source), "peers", peers);
-}
-
-static json_t *save_auth(const struct auth_settings *auth)
-{
-    json_t *keys = json_array();
-
-    for (size_t i = 0; i < auth->key_count; i++)
-        json_list_add(&keys, json_pack("{si so}", "id", auth->keys[i].id, "bytes",
-                                       json_from_bytes(auth->keys[i].bytes, auth->keys[i].size)));
-    return json_pack("{ss si so}", "mode", auth_mode_names[auth->mode], "activeKey",
-                     auth->active_key, "keys", keys);
+    return json_pack("{so so ss ss ss so}", "virtualIPs", vips, "agreed",
+                     agreed_settings_to_json(&agreed), "interface", interface->name, "mac",
+                     interface->by_mac ? MAC_TEXT(&interface->mac) : "", "source",
+                     IP_TEXT(&instance->unicast_source), "peers", peers);
 }
 
 static json_t *save_external(const struct external_settings *external)
@@ -71,8 +59,8 @@ json_t *spec_save_kept(const struct spec *in_force)
     for (size_t i = 0; i < in_force->instance_count; i++)
         json_list_add(&instances, save_instance(&in_force->instances[i]));
     return json_pack("{si so so si so}", "version", FORMAT_VERSION, "instances", instances, "auth",
-                     save_auth(&in_force->auth), "peerPort", in_force->failover.peer_port,
-                     "balancing", save_balancing(in_force));
+                     auth_settings_to_json(&in_force->auth), "peerPort",
+                     in_force->failover.peer_port, "balancing", save_balancing(in_force));
 }
 
 /* Each of these sets `*bad` for a value that no spec could have given. */
@@ -95,25 +83,11 @@ static int load_name(const json_t *object, const char *key, const char *const *n
     return 0;
 }
 
-static size_t load_bytes(uint8_t *target, size_t least, size_t most, const json_t *string,
-                         bool *bad)
-{
-    AUTO_FREE char *bytes = NULL;
-    size_t size = 0;
-
-    if (json_to_bytes((void **)&bytes, &size, string) < 0 || size < least || size > most) {
-        *bad = true;
-        return 0;
-    }
-    memcpy(target, bytes, size);
-    explicit_bzero(bytes, size);
-    return size;
-}
-
 static void load_instance(struct instance_settings *instance, const json_t *saved, bool *bad)
 {
     const json_t *vips = json_object_get(saved, "virtualIPs");
     const json_t *peers = json_object_get(saved, "peers");
+    struct agreed_settings agreed = {0};
 
     instance->virtual_ip_count = MIN(json_array_size(vips), MAX_VIRTUAL_IPS);
     for (size_t i = 0; i < instance->virtual_ip_count; i++)
@@ -125,32 +99,12 @@ static void load_instance(struct instance_settings *instance, const json_t *save
         *bad |= ip_parse(&instance->unicast_peers[i], json_text(json_array_get(peers, i))) < 0 ||
                 instance->unicast_peers[i].family != instance->family;
 
-    instance->vrid = load_number(saved, "vrid", 1, UINT8_MAX, bad);
-    instance->version = load_number(saved, "version", 2, 3, bad);
-    instance->advert_interval = load_number(saved, "intervalMs", 10, SECONDS(UINT8_MAX), bad);
-    load_bytes(instance->password, sizeof instance->password, sizeof instance->password,
-               json_object_get(saved, "password"), bad);
+    *bad |= agreed_settings_from_json(&agreed, json_object_get(saved, "agreed")) < 0;
+    settings_set_agreed(instance, &agreed);
     text_copy(instance->interface.name, LINK_ALTNAME_SIZE, json_text_at(saved, "interface"));
     instance->interface.by_mac =
         mac_parse(&instance->interface.mac, json_text_at(saved, "mac")) == 0;
     ip_parse(&instance->unicast_source, json_text_at(saved, "source")); /* it may be unset */
-}
-
-static void load_auth(struct auth_settings *auth, const json_t *saved, bool *bad)
-{
-    const json_t *keys = json_object_get(saved, "keys");
-
-    auth->mode = load_name(saved, "mode", auth_mode_names, bad);
-    auth->active_key = load_number(saved, "activeKey", 0, UINT8_MAX, bad);
-    auth->key_count = MIN(json_array_size(keys), MAX_AUTH_KEYS);
-    for (size_t i = 0; i < auth->key_count; i++) {
-        const json_t *item = json_array_get(keys, i);
-        struct auth_key *key = &auth->keys[i];
-
-        key->id = load_number(item, "id", 1, UINT8_MAX, bad);
-        key->size =
-            load_bytes(key->bytes, 1, sizeof key->bytes, json_object_get(item, "bytes"), bad);
-    }
 }
 
 static int load_external(struct external_settings *external, const json_t *saved, bool *bad)
@@ -212,7 +166,7 @@ static int load(struct spec *spec, const json_t *saved, struct error *error)
         return error_no_memory(error);
     for (size_t i = 0; i < spec->instance_count; i++)
         load_instance(&spec->instances[i], json_array_get(instances, i), &bad);
-    load_auth(&spec->auth, json_object_get(saved, "auth"), &bad);
+    bad |= auth_settings_from_json(&spec->auth, json_object_get(saved, "auth")) < 0;
     spec->failover.peer_port = load_number(saved, "peerPort", 1, UINT16_MAX, &bad);
     load_balancing(spec, balancing, &bad);
     return bad ? error_set(error, -EINVAL, "a setting is missing or out of range") : 0;

@@ -18,6 +18,7 @@
 #include "vrrp/agreement.h"
 
 #include "base/events.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "vrrp/validate.h"
 
@@ -45,8 +46,9 @@ static uint64_t digest_settings(const struct agreed_settings *agreed, uint16_t p
     struct auth_key password = {.size = sizeof agreed->password};
 
     memcpy(password.bytes, agreed->password, sizeof agreed->password);
-    return digest(&password, TEXT("cplb settings %u %u %" PRId64 " %u", agreed->vrid,
-                                  agreed->version, agreed->advert_interval, peer_port));
+    return digest(&password,
+                  TEXT("cplb settings %u %u %" PRId64 " %d %u", agreed->vrid, agreed->version,
+                       agreed->advert_interval, agreed->omit_password, peer_port));
 }
 
 static uint64_t digest_signing(const struct auth_settings *auth)
@@ -110,6 +112,7 @@ static void set_alternate(struct vrrp_instance *instance, const struct agreed_se
     struct peer_table *table = &instance->router.peers;
 
     instance->alternate = *alternate;
+    instance->absent_peer = (struct ip){0};
     table->alternate.id = alternate->vrid;
     memcpy(table->alternate.password, alternate->password, sizeof alternate->password);
     for_each_peer (peer, table)
@@ -259,10 +262,23 @@ bool agreement_needs_alternate(const struct vrrp_instance *instance, const struc
 
 /* Who has what */
 
+static bool advertises(const struct peer *peer, msec_t now)
+{
+    return peer->advert_priority != PRIORITY_RESIGN &&
+           now - peer->off_channel_at < 3 * peer->advert_interval;
+}
+
 static bool is_living(const struct peer *peer, msec_t now)
 {
-    return peer->state == SESSION_UP || (peer->advert_priority != PRIORITY_RESIGN &&
-                                         now - peer->off_channel_at < 3 * peer->advert_interval);
+    return peer->state == SESSION_UP || advertises(peer, now) || peer_is_blocked(peer, now);
+}
+
+/* A keepalived holder may advertise seldom, and this router may only just have started. */
+static bool hears_holder(const struct router *router, msec_t now)
+{
+    const struct peer *holder = peer_table_find(&router->peers, &router->holder);
+
+    return router_is_master(router) || (holder && is_living(holder, now));
 }
 
 static bool is_discovering(const struct vrrp_instance *instance, msec_t now)
@@ -279,12 +295,14 @@ static bool shows_form(const struct peer *peer, bool fits_it, bool fits_other,
                        strcmp(peer->info.spec_digest, spec_digest) == 0);
 }
 
-static int refuse_for(const struct vrrp_instance *instance, const struct peer *peer,
+static int refuse_for(const struct vrrp_instance *instance, const struct peer *peer, msec_t now,
                       struct error *error)
 {
     const struct address_text who = ip_format(&peer->address);
     uint8_t key = differing_key(&instance->vrrp->node.agreement, &peer->info.agreement);
 
+    if (peer->state != SESSION_UP && !advertises(peer, now))
+        return error_set(error, -EAGAIN, "%s runs cplb, but is not on the peer channel", who.text);
     if (peer->state != SESSION_UP)
         return error_set(error, -EAGAIN,
                          "%s is not on the peer channel, and advertises the old; change it last",
@@ -314,8 +332,10 @@ int agreement_check(const struct vrrp_instance *instance, const struct instance_
                      settings == instance->settings_digest &&
                      signing == vrrp->node.agreement.signing_digest;
 
-    if ((!settings_change && !signing_changes) || instance->router.fsm.role == ROLE_FAULT)
+    if (!settings_change && !signing_changes)
         return 0;
+    if (instance->router.fsm.role == ROLE_FAULT)
+        return error_set(error, -EAGAIN, "vrid %u is in fault, and hears no peer", old.vrid);
     for_each_peer (peer, &instance->router.peers) {
         const struct agreement_info *theirs = &peer->info.agreement;
         bool follows = has_digests(peer)
@@ -325,15 +345,33 @@ int agreement_check(const struct vrrp_instance *instance, const struct instance_
                                                      all->spec_digest);
 
         if (is_living(peer, now) && !follows)
-            return refuse_for(instance, peer, error);
+            return refuse_for(instance, peer, now, error);
     }
-    /* A peer that is met later is answered in the old form, so only a lone node need look on. */
+    if (is_discovering(instance, now))
+        return error_set(error, -EINPROGRESS, "this node is still looking for its peers");
+    return hears_holder(&instance->router, now)
+               ? 0
+               : error_set(error, -EAGAIN, "no holder of vrid %u is heard yet", old.vrid);
+}
+
+/* There is room for two forms. A change back to the old one needs no third. */
+int agreement_check_room(const struct vrrp_instance *instance,
+                         const struct instance_settings *wanted, const struct vrrp_settings *all,
+                         msec_t now, struct error *error)
+{
+    const struct vrrp *vrrp = instance->vrrp;
+    const struct agreed_settings new = settings_get_agreed(wanted);
+
+    if (vrrp->agreement.state != AGREEMENT_SWITCHED ||
+        (agreed_settings_equal(&new, &instance->alternate) &&
+         digest_signing(&all->auth) == digest_signing(&vrrp->channel.alternate_auth)))
+        return 0;
     for_each_peer (peer, &instance->router.peers)
-        if (is_living(peer, now))
-            return 0;
-    return is_discovering(instance, now)
-               ? error_set(error, -EINPROGRESS, "this node is still looking for its peers")
-               : 0;
+        if (is_living(peer, now) && agreement_needs_alternate(instance, peer))
+            return error_set(error, -EBUSY,
+                             "%s has not made the last change; make that there first",
+                             IP_TEXT(&peer->address));
+    return 0;
 }
 
 static bool has_switched(const struct vrrp_instance *instance, const struct peer *peer)
@@ -344,17 +382,20 @@ static bool has_switched(const struct vrrp_instance *instance, const struct peer
                       instance->vrrp->node.spec_digest);
 }
 
-static bool needs_old_form(const struct vrrp_instance *instance, msec_t now)
+static bool needs_old_form(struct vrrp_instance *instance, msec_t now)
 {
     msec_t elapsed = now - instance->vrrp->agreement.switched_at;
-    bool needed = elapsed < DISCOVERY_TIME || is_discovering(instance, now) ||
-                  (instance->router.fsm.role == ROLE_FAULT && elapsed < ABSENCE_TIMEOUT);
+    const struct peer *returned = peer_table_find(&instance->router.peers, &instance->absent_peer);
+    bool needed = elapsed < DISCOVERY_TIME || is_discovering(instance, now);
 
+    if (returned && is_living(returned, now))
+        instance->absent_peer = (struct ip){0};
     for_each_peer (peer, &instance->router.peers) {
-        if (has_switched(instance, peer) || peer_last_seen(peer) == LONG_AGO)
+        if (has_switched(instance, peer))
             continue;
-        if (!is_living(peer, now)) {
-            needed |= elapsed < ABSENCE_TIMEOUT;
+        if (!is_living(peer, now) || (!peer->fits_alternate && !peer->fits_current)) {
+            if (peer->listed || peer->remembered || peer_last_seen(peer) != LONG_AGO)
+                instance->absent_peer = peer->address;
         } else if (peer->fits_alternate) {
             needed = true;
             if (elapsed >= WARNING_DELAY && !peer->fits_current)
@@ -365,7 +406,8 @@ static bool needs_old_form(const struct vrrp_instance *instance, msec_t now)
                                   IP_TEXT(&peer->address));
         }
     }
-    return needed;
+    bool may_return = ip_is_set(&instance->absent_peer) || instance->router.fsm.role == ROLE_FAULT;
+    return needed || (may_return && elapsed < ABSENCE_TIMEOUT);
 }
 
 static void warn_of_keys(const struct vrrp_instance *instance)
@@ -392,4 +434,32 @@ void agreement_run(struct vrrp *vrrp, msec_t now)
     }
     if (!needed)
         become_stable(vrrp);
+}
+
+/* Upgrade. What is staged comes with the spec. */
+
+json_t *agreement_save(const struct vrrp_instance *instance)
+{
+    const struct vrrp *vrrp = instance->vrrp;
+
+    if (vrrp->agreement.state != AGREEMENT_SWITCHED || !instance->alternate.vrid)
+        return json_null();
+    return json_pack("{so so sI ss}", "agreed", agreed_settings_to_json(&instance->alternate),
+                     "auth", auth_settings_to_json(&vrrp->channel.alternate_auth), "switchedAt",
+                     (json_int_t)vrrp->agreement.switched_at, "absentPeer",
+                     IP_TEXT(&instance->absent_peer));
+}
+
+void agreement_restore(struct vrrp_instance *instance, const json_t *saved)
+{
+    struct vrrp *vrrp = instance->vrrp;
+    struct agreed_settings old;
+
+    if (agreed_settings_from_json(&old, json_object_get(saved, "agreed")) < 0 ||
+        auth_settings_from_json(&vrrp->channel.alternate_auth, json_object_get(saved, "auth")) < 0)
+        return;
+    vrrp->agreement.state = AGREEMENT_SWITCHED;
+    vrrp->agreement.switched_at = json_number_at(saved, "switchedAt");
+    set_alternate(instance, &old);
+    ip_parse(&instance->absent_peer, json_text_at(saved, "absentPeer")); /* it may be unset */
 }

@@ -21,7 +21,8 @@ struct vrrp_instance {
     bool removed;
     struct agreed_settings alternate; /* see agreement.c */
     uint64_t settings_digest;
-    int handover_result; /* of the last that was requested */
+    struct ip absent_peer; /* one that may return with the old form; the table forgets sooner */
+    int handover_result;   /* of the last that was requested */
     char handover_failure[CAUSE_SIZE];
 
     struct holders holders;

@@ -62,8 +62,15 @@ void vrrp_check_readiness(const struct vrrp_instance *instance, struct readiness
     msec_t now = clock_now();
 
     router_check_readiness(router, instance->vrrp->channel.port, now, readiness);
-    if (holders_list_mismatches(&instance->holders, router, now, mismatches) > 0)
-        readiness_fail(readiness, "vrid %u: %s has another %s, so its packets are dropped",
-                       router->settings.vrid, IP_TEXT(&mismatches[0]->address),
-                       mismatch_setting(mismatches[0]->drop));
+
+    /* Heartbeats stand in for the adverts of a peer that has gone to unicast or multicast ahead. */
+    size_t count = holders_list_mismatches(&instance->holders, router, now, mismatches);
+    for (size_t i = 0; i < count; i++) {
+        const struct peer *peer = peer_table_find(&router->peers, &mismatches[i]->address);
+
+        if (mismatches[i]->drop != DROP_MODE || !peer || peer->state != SESSION_UP)
+            readiness_fail(readiness, "vrid %u: %s has another %s, so its packets are dropped",
+                           router->settings.vrid, IP_TEXT(&mismatches[i]->address),
+                           mismatch_setting(mismatches[i]->drop));
+    }
 }

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "vrrp/agreement.h"
 
 /* More than a process can send, in case one that failed to start has used some of the numbers. */
 enum { SEQUENCES_PER_MS = 65536 };
@@ -33,6 +34,7 @@ static json_t *save_instance(const struct vrrp_instance *instance)
         {"lateAdverts", json_integer(router->late_adverts)},
         {"transitions", json_integer(router->transitions)},
         {"peers", peers},
+        {"oldForm", agreement_save(instance)},
     };
     return json_from_fields(fields, ARRAY_SIZE(fields));
 }
@@ -102,6 +104,7 @@ static void restore_instance(struct vrrp_instance *instance, const json_t *saved
     instance->adverts_received = json_number_at(saved, "advertsReceived");
     router->late_adverts = json_number_at(saved, "lateAdverts");
     router->transitions = json_number_at(saved, "transitions");
+    agreement_restore(instance, json_object_get(saved, "oldForm"));
     json_array_foreach (json_object_get(saved, "peers"), index, peer) {
         struct ip ip;
 

@@ -367,16 +367,19 @@ int vrrp_reload(struct vrrp *vrrp, const struct vrrp_settings *settings, struct 
 int vrrp_check_agreement(const struct vrrp *vrrp, const struct vrrp_settings *wanted,
                          struct error *error)
 {
-    for (size_t i = 0; i < wanted->instance_count; i++) {
-        const struct vrrp_instance *instance = vrrp_find(vrrp, &wanted->instances[i]);
-        int result =
-            instance ? agreement_check(instance, &wanted->instances[i], wanted, clock_now(), error)
-                     : 0;
+    msec_t now = clock_now();
+    int result = 0;
 
-        if (result < 0)
-            return result;
+    for (size_t i = 0; i < wanted->instance_count && result != -EBUSY; i++) {
+        const struct instance_settings *settings = &wanted->instances[i];
+        const struct vrrp_instance *instance = vrrp_find(vrrp, settings);
+
+        if (instance && agreement_check_room(instance, settings, wanted, now, error) < 0)
+            result = -EBUSY;
+        else if (instance && result == 0)
+            result = agreement_check(instance, settings, wanted, now, error);
     }
-    return 0;
+    return result;
 }
 
 /* OpenSSL reads its configuration at first use, which must not fall between two adverts. */

@@ -27,7 +27,8 @@ void vrrp_free(struct vrrp *vrrp);
 int vrrp_reload(struct vrrp *vrrp, const struct vrrp_settings *settings, struct error *error);
 
 /* 0 if every living peer can follow to the agreed settings of `wanted`; else -EAGAIN, and who.
- * -EINPROGRESS for some seconds after an instance starts, unless it meets a peer. */
+ * -EINPROGRESS for some seconds after an instance starts. -EBUSY if they must not even be staged.
+ */
 int vrrp_check_agreement(const struct vrrp *vrrp, const struct vrrp_settings *wanted,
                          struct error *error);
 

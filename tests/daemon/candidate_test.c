@@ -31,9 +31,9 @@ START_TEST(a_change_that_is_not_followed_in_time_is_given_up)
     ck_assert_msg(vip_start(&options.vip, &loop, in_force, &(struct vip_events){0}, NULL, &error) ==
                       0,
                   "%s", error.message);
-    while (vip_check_agreement(options.vip, wanted, NULL) == 0)
+    while (vip_check_agreement(options.vip, wanted, NULL) != -EINPROGRESS)
         usleep(1000); /* until the instance has left `fault` */
-    ck_assert_int_eq(candidate_new(&candidate, &options, in_force, wanted, false, NULL), 0);
+    ck_assert_int_eq(candidate_new(&candidate, &options, in_force, wanted, NULL), 0);
     while (candidate_outcome(candidate, NULL) == -EINPROGRESS)
         uv_run(&loop, UV_RUN_ONCE);
 

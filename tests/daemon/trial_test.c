@@ -89,8 +89,8 @@ static int next_outcome(void)
 static int try(const char *text)
 {
     wanted = parse(text);
-    ck_assert_int_eq(trial_start(&trial, &loop, balancer, in_force, wanted, on_changed, NULL, NULL),
-                     0);
+    ck_assert_int_eq(
+        trial_start(&trial, &loop, balancer, in_force, wanted, false, on_changed, NULL, NULL), 0);
     ck_assert_uint_eq(changes, 0);
     return trial ? next_outcome() : trial_outcome(trial, &error);
 }

@@ -51,6 +51,7 @@ static const struct {
     {MINIMAL, OWN("vrrp: {priority: 9}"), "priority", true},
     {MINIMAL, INSTANCE("virtualIPs: [192.0.2.200/24], authPass: hunter3"), "authPass"},
     {MINIMAL, OWN("vrrp: {version: 3, advertInterval: 100ms}"), "advertInterval version"},
+    {MINIMAL, OWN("vrrp: {authPass: off}"), "authPass"},
     {MINIMAL, OWN("failover: {peerPort: 7445}"), "failover.peerPort"},
     {LIST(ITEM(1, "")), LIST(ITEM(2, "")), "virtualIPs", true},
     {LIST(ITEM(1, "") "," ITEM(2, "")), LIST(ITEM(1, "")), "vrrpInstances", true},
@@ -104,8 +105,7 @@ START_TEST(kept_settings_come_back_as_they_were)
     assert_differences(old, loaded, "");
     spec_free(loaded);
 
-    json_object_set_new(json_array_get(json_object_get(saved, "instances"), 0), "vrid",
-                        json_integer(256));
+    json_object_set_new(saved, "peerPort", json_integer(65536));
     ck_assert_int_eq(spec_load_kept(&loaded, new, saved, NULL), -EINVAL);
 }
 END_TEST
