@@ -28,6 +28,7 @@ enum fault_kind {
     /* Only the doctor sees these. */
     FAULT_INTERFACE,
     FAULT_LINK_DOWN,
+    FAULT_WAITING_FOR_LINK,
     FAULT_ADDRESS_IN_USE,
     FAULT_VRRP_BLOCKED,
     FAULT_CHANNEL_BLOCKED,

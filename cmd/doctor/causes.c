@@ -1,16 +1,20 @@
 /* Leaves out the findings that only follow from another, or repeat it, and orders the rest. */
 #include "cmd/doctor/findings.h"
 
+#include <string.h>
+
 #define KIND(name) (1u << FAULT_##name)
 #define NOT_HEARD (KIND(PEER_SILENT) | KIND(ADVERTS_LOST))
 #define NOT_ACCEPTED                                                                               \
     (NOT_HEARD | KIND(SPEC_DIFFERS) | KIND(TWO_HOLDERS) | KIND(ADDRESS_IN_USE) | KIND(UNREACHABLE))
+/* The daemon warns of these once for each setting, VIP, port or whatever else is wrong. */
+#define INDEPENDENT (KIND(WAITING) | KIND(WAITING_FOR_LINK) | KIND(NO_HOLDER) | KIND(BACKEND))
 
 /* What each cause brings about. There is no circle, or all on it would be left out. */
 static const uint32_t symptoms[FAULT_KINDS] = {
-    [FAULT_INTERFACE] = KIND(NO_HOLDER) | KIND(WAITING),
-    [FAULT_LINK_DOWN] =
-        KIND(NO_HOLDER) | KIND(WAITING) | KIND(NO_BACKEND) | KIND(BACKEND) | KIND(DISCOVERY),
+    [FAULT_INTERFACE] = KIND(NO_HOLDER) | KIND(WAITING_FOR_LINK),
+    [FAULT_LINK_DOWN] = KIND(NO_HOLDER) | KIND(WAITING_FOR_LINK) | KIND(NO_BACKEND) |
+                        KIND(BACKEND) | KIND(DISCOVERY),
     [FAULT_VRRP_BLOCKED] = KIND(ADVERTS_LOST) | KIND(TWO_HOLDERS),
     [FAULT_CHANNEL_BLOCKED] = KIND(PEER_SILENT),
     [FAULT_CLIENTS_BLOCKED] = KIND(UNREACHABLE),
@@ -35,13 +39,22 @@ static bool may_share_node(const struct doctor *doctor, const struct finding *a,
     return peer && peer == doctor_find_peer(doctor, &b->node);
 }
 
+/* The daemon tells what the doctor saw too, or tells one fault in several ways. */
+static bool repeats(const struct finding *earlier, const struct finding *finding)
+{
+    if (!finding->from_daemon || earlier >= finding || finding->kind != earlier->kind ||
+        finding->kind == FAULT_OTHER || finding->kind == FAULT_ADVICE)
+        return false;
+    return !earlier->from_daemon ||
+           (!(INDEPENDENT & 1u << finding->kind) &&
+            strcmp(json_text_at(earlier->json, "fix"), json_text_at(finding->json, "fix")) == 0);
+}
+
 /* A mere warning never hides a problem, so the exit code stays what it would be. */
 static bool explains(const struct doctor *doctor, const struct finding *cause,
                      const struct finding *finding)
 {
-    bool repeats = finding->from_daemon && finding->kind == cause->kind && cause < finding &&
-                   finding->kind != FAULT_OTHER && finding->kind != FAULT_ADVICE;
-    return (repeats || symptoms[cause->kind] & 1u << finding->kind) &&
+    return (repeats(cause, finding) || symptoms[cause->kind] & 1u << finding->kind) &&
            cause->severity <= finding->severity && may_share_node(doctor, cause, finding);
 }
 

@@ -38,9 +38,9 @@ static void check_expiry(struct doctor *doctor, const char *path, msec_t expires
             doctor, left < DAYS(7) ? PROBLEM : WARNING, "kubeconfig",
             TEXT("the client certificate in %s %s %s%s", path, left < 0 ? "expired" : "expires in",
                  DURATION_TEXT(MAX(left, -left)), left < 0 ? " ago" : ""),
-            (struct fault){FAULT_KUBECONFIG, .fix = "renew it: restart k0s or k3s, or run `kubeadm "
-                                                    "certs renew admin.conf`; cplb picks "
-                                                    "up the new file"});
+            (struct fault){left < 0 ? FAULT_KUBECONFIG : FAULT_ADVICE,
+                           .fix = "renew it: restart k0s or k3s, or run `kubeadm certs renew "
+                                  "admin.conf`; cplb picks up the new file"});
 }
 
 /* Returns its path if `config` was loaded. */

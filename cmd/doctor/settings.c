@@ -109,6 +109,21 @@ static bool is_any_node_reachable(const json_t *status)
     return false;
 }
 
+/* A warning of a setting that waits quotes the cause of its entry in `waiting`. */
+static bool waits_for_link(const json_t *status, const char *warning)
+{
+    size_t index;
+    const json_t *item;
+    json_array_foreach (json_object_get(status, "waiting"), index, item) {
+        const char *setting = json_text_at(item, "setting");
+        if ((strcmp(setting, "interface") == 0 || strcmp(setting, "unicastPeers") == 0 ||
+             strcmp(setting, "unicastSourceIP") == 0) &&
+            strstr(warning, json_text_at(item, "cause")))
+            return true;
+    }
+    return false;
+}
+
 static void report_warning(struct doctor *doctor, const char *cause, struct fault fault)
 {
     bool of_peer = fault.kind == FAULT_MISMATCH || fault.kind == FAULT_UNREACHABLE;
@@ -117,6 +132,8 @@ static void report_warning(struct doctor *doctor, const char *cause, struct faul
         fault.kind == FAULT_MISMATCH || (of_peer && is_any_node_reachable(doctor->status));
     if (comes_from_spec(doctor->spec, cause))
         return;
+    if (fault.kind == FAULT_WAITING && waits_for_link(doctor->status, cause))
+        fault.kind = FAULT_WAITING_FOR_LINK;
     if (!fault.fix)
         fault.fix = "`cplb status` shows the transitions that led to it";
     struct finding *finding = doctor_report_as(doctor, problem ? PROBLEM : WARNING,

@@ -1,1 +1,1 @@
-unit_tests += ['cmd/report_test.c']
+unit_tests += ['cmd/causes_test.c', 'cmd/report_test.c']
