@@ -204,8 +204,10 @@ static const char *const advert_faults[DROP_REASONS] = {
     [DROP_STALE] = "they are replayed, or the sender's clock is over a minute from this node's",
 };
 
-/* One warning stands for each topic and, if there is one, peer. */
-/* Many instances share each warning, or one dead peer would fill the table. */
+/*
+ * One warning stands for each topic and, if there is one, peer. Where instances are many they share
+ * it, or one dead peer would fill the table.
+ */
 static struct long_text key_of(const struct vrrp_instance *instance, const char *topic,
                                const struct ip *peer)
 {
