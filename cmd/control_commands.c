@@ -114,25 +114,6 @@ static bool has_peer_port_in_use(const struct spec *spec)
     return fd == -EADDRINUSE;
 }
 
-/* Returns how many there are. */
-static size_t name_remaining_vips(const struct spec *spec)
-{
-    size_t count = 0;
-    for (size_t i = 0; i < spec->instance_count; i++) {
-        for (size_t j = 0; j < spec->instances[i].virtual_ip_count; j++) {
-            const struct ip *vip = &spec->instances[i].virtual_ips[j].ip;
-            if (!ip_is_local(vip))
-                continue;
-            fprintf(stderr,
-                    "warning: %s is still on this host, since it looks like the host's own or "
-                    "another program's address; if it is not, remove it with `ip address delete`\n",
-                    IP_TEXT(vip));
-            count++;
-        }
-    }
-    return count;
-}
-
 /* Without files, the defaults. */
 static struct spec *load_for_cleanup(const struct arguments *arguments)
 {
@@ -159,15 +140,17 @@ static int run_cleanup(const struct arguments *arguments)
         return command_fail("UDP port %u is in use, so a daemon seems to be running with another "
                             "--run-dir; stop it first",
                             spec->failover.peer_port);
-    json_auto_t *names = json_array();
-    int result = vip_clean_up(spec, &names, &error);
+    json_auto_t *names = json_array(), *warnings = json_array();
+    int result = vip_clean_up(spec, &names, &warnings, &error);
     run_dir_remove_socket(arguments->run_dir);
     size_t removed = json_array_size(names);
     for (size_t i = 0; i < removed; i++)
         printf("removed %s\n", json_text(json_array_get(names, i)));
-    if (result < 0 || !names)
+    size_t remaining = json_array_size(warnings);
+    for (size_t i = 0; i < remaining; i++)
+        fprintf(stderr, "warning: %s\n", json_text(json_array_get(warnings, i)));
+    if (result < 0 || !names || !warnings)
         return command_fail("%s", result < 0 ? error.message : "out of memory");
-    size_t remaining = name_remaining_vips(spec);
     if (removed == 0)
         puts(remaining ? "nothing was removed" : "nothing was left behind");
     else

@@ -1,4 +1,4 @@
-"""`cplb cleanup` without a spec."""
+"""What `cplb cleanup` takes for cplb's."""
 
 import pytest
 
@@ -36,15 +36,32 @@ def test_it_finds_what_is_cplbs_and_names_it(lab):
         assert f"removed the {thing}" in said
     assert leftovers(lab.c1) == others
     assert lab.c1.run("nft list tables").stdout == "table inet other\n"
+    lab.c1.ip("addrlabel delete prefix 2001:db8::77/128 label 7")
     assert daemon.cli("cleanup").stdout == "nothing was left behind\n"
 
 
-def test_it_finds_the_label_of_a_backup(lab):
-    daemon = lab.daemon(lab.c1, make_spec(VIP6, vrrp={"advertInterval": "10s"}))
-    wait_until(lambda: VIP6 in lab.c1.run("ip addrlabel").stdout)
-    daemon.kill()
-    assert f"removed the address label 10000 of {VIP6}" in daemon.cli("cleanup").stdout
+@pytest.mark.parametrize("label", [10000, 12])
+def test_a_label_without_a_lease_is_only_named(lab, label):
+    """Nothing tells a dead daemon's from that of a k0s that runs as a backup."""
+    lab.c1.ip(f"addrlabel add prefix {VIP6}/128 label {label}")
+    before = leftovers(lab.c1)
+    result = run_cplb("cleanup", "--run-dir", lab.c1.directory / "run", host=lab.c1)
+    assert result.stdout == "nothing was removed\n"
+    assert leftovers(lab.c1) == before
+    (warning,) = result.stderr.splitlines()
+    lab.c1.run(warning.split("`")[-2])
     assert leftovers(lab.c1) == []
+
+
+def test_another_programs_vip_keeps_its_label(lab):
+    daemon = lab.daemon(lab.c1, make_spec(VIP6), start=False)
+    lab.c1.ip(f"addrlabel add prefix {VIP6}/128 label 10000",
+              f"address add {VIP6}/64 dev eth0 nodad")
+    before = leftovers(lab.c1)
+    assert daemon.cli("cleanup", "-c", daemon.spec_path).stdout == "nothing was removed\n"
+    assert leftovers(lab.c1) == before
+    lab.c1.ip(f"address delete {VIP6}/64 dev eth0")
+    assert "removed the address label" in daemon.cli("cleanup", "-c", daemon.spec_path).stdout
 
 
 @pytest.mark.parametrize("peer_port", [6445, 7445])

@@ -20,6 +20,7 @@ struct cleanup {
     struct instances instances;  /* none without a spec */
     struct link_address *leases; /* found without a spec */
     size_t lease_count;
+    json_t **warnings;
 };
 
 static const struct link_address *find_lease(const struct cleanup *cleanup, const struct ip *ip)
@@ -163,18 +164,46 @@ static int remove_leases(const struct cleanup *cleanup, struct error *error)
     return 0;
 }
 
-/* Those of the leases, and those with the default value on an address that this host lacks. */
-static int remove_stray_labels(const struct cleanup *cleanup)
+/*
+ * A label carries no mark, so only a lease shows that it is cplb's. That of an address which the
+ * host lacks may be a dead daemon's, or a running k0s's.
+ */
+static int remove_labels_of_leases(const struct cleanup *cleanup)
 {
     struct address_label *labels;
     size_t count;
     int result = netlink_list_labels(cleanup->netlink, &labels, &count);
-    for (size_t i = 0; i < count && result >= 0; i++)
-        if (find_lease(cleanup, &labels[i].ip) ||
-            (labels[i].label == DEFAULT_ADDRESS_LABEL && !ip_is_local(&labels[i].ip)))
-            result = netlink_set_label(cleanup->netlink, &labels[i].ip, NULL);
+    for (size_t i = 0; i < count && result >= 0; i++) {
+        const struct ip *ip = &labels[i].ip;
+        if (find_lease(cleanup, ip))
+            result = netlink_set_label(cleanup->netlink, ip, NULL);
+        else if (!ip_is_local(ip))
+            json_list_add(
+                cleanup->warnings,
+                json_sprintf("the address label %u of %s stays, since it may be another program's; "
+                             "if it is cplb's, give cleanup the spec with -c, or run "
+                             "`ip addrlabel delete prefix %s/128 label %u`",
+                             labels[i].label, IP_TEXT(ip), IP_TEXT(ip), labels[i].label));
+    }
     free(labels);
     return result;
+}
+
+/* With a spec */
+
+static void warn_of_remaining_vips(const struct cleanup *cleanup)
+{
+    for (size_t i = 0; i < cleanup->instances.count; i++) {
+        const struct instance_settings *instance = &cleanup->instances.items[i];
+        for (size_t j = 0; j < instance->virtual_ip_count; j++)
+            if (ip_is_local(&instance->virtual_ips[j].ip))
+                json_list_add(
+                    cleanup->warnings,
+                    json_sprintf("%s is still on this host, since it looks like the host's own or "
+                                 "another program's address; if it is not, remove it with "
+                                 "`ip address delete`",
+                                 IP_TEXT(&instance->virtual_ips[j].ip)));
+    }
 }
 
 /* Removing */
@@ -199,8 +228,9 @@ static int remove_all(const struct cleanup *cleanup, struct error *error)
     int result = has_spec ? remove_vips(cleanup, error) : remove_leases(cleanup, error);
     if (result < 0)
         return result;
+    warn_of_remaining_vips(cleanup);
     result = has_spec ? labels_clean_up(cleanup->netlink, &cleanup->instances)
-                      : remove_stray_labels(cleanup);
+                      : remove_labels_of_leases(cleanup);
     if (result < 0)
         return error_system(error, result, "cannot remove the address label of a virtual IP");
     result = reply_routes_reconcile(cleanup->netlink, NULL, 0, &(struct nft_settings){0});
@@ -223,9 +253,10 @@ static int remove_and_name(const struct cleanup *cleanup, json_t **removed, stru
     return result < 0 ? result : listed;
 }
 
-int vip_clean_up(const struct spec *spec, json_t **removed, struct error *error)
+int vip_clean_up(const struct spec *spec, json_t **removed, json_t **warnings, struct error *error)
 {
-    struct cleanup cleanup = {.instances = {spec->instances, spec->instance_count}};
+    struct cleanup cleanup = {.instances = {spec->instances, spec->instance_count},
+                              .warnings = warnings};
     int result = netlink_open(&cleanup.netlink, error);
     if (result < 0)
         return result;

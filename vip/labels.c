@@ -89,7 +89,7 @@ int labels_clean_up(struct netlink *netlink, const struct instances *instances)
         for (size_t j = 0; j < instance->virtual_ip_count && result == 0; j++) {
             const struct ip *vip = &instance->virtual_ips[j].ip;
             const uint32_t *found = label_of(vip, labels, count);
-            if (found && *found == instance->address_label) {
+            if (found && *found == instance->address_label && !ip_is_local(vip)) {
                 result = netlink_set_label(netlink, vip, NULL);
                 removed++;
             }

@@ -12,5 +12,8 @@
  */
 int labels_reconcile(json_t *records, struct netlink *netlink, const struct instances *instances);
 
-/* Removes the labels that a dead daemon left, and returns how many. */
+/*
+ * Removes the labels that a dead daemon left, and returns how many. Call it once that daemon's VIPs
+ * are gone: one that the host still has is another program's, and so is its label.
+ */
 int labels_clean_up(struct netlink *netlink, const struct instances *instances);

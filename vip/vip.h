@@ -54,6 +54,9 @@ json_t *vip_save(struct vip *vip, struct fd_store *fd_store);
 /* Ends a vip_quiesce, whose `done` still comes, and any vip_save, also one that failed. */
 void vip_resume(struct vip *vip);
 
-/* Removes what a dead daemon left in the kernel, and adds the name of each thing to the list, even
- * if it then fails. A spec without instances stands for one that is not known. */
-int vip_clean_up(const struct spec *spec, json_t **removed, struct error *error);
+/*
+ * Removes what a dead daemon left in the kernel, and adds the name of each thing to `removed`, even
+ * if it then fails. `warnings` gets a text for each thing that stays because it may be another
+ * program's. A spec without instances stands for one that is not known.
+ */
+int vip_clean_up(const struct spec *spec, json_t **removed, json_t **warnings, struct error *error);
