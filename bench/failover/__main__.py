@@ -2,12 +2,11 @@
 
 import argparse
 import multiprocessing
-import os
 import sys
 import traceback
 from multiprocessing.connection import Connection
-from pathlib import Path
 
+from bench.arguments import program
 from inttest.harness import enter_sandbox
 
 from . import kubectl, report, trials
@@ -30,7 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--trials", type=int, help="default: %(default)s")
     parser.add_argument("--connections", nargs="+", type=int, help="default: %(default)s")
     parser.add_argument("--seconds", type=float, help="of false-moves; default: %(default)s")
-    parser.add_argument("--versus", type=Path, metavar="BINARY",
+    parser.add_argument("--versus", type=program, metavar="BINARY",
                         help="another build of cplb, to run beside each of cplb's set-ups")
     parser.add_argument("--record", action="store_true",
                         help="write the cells that are measured into docs/failover.md")
@@ -38,10 +37,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if min(arguments.trials, arguments.seconds, *arguments.connections) <= 0:
         parser.error("sizes must be positive")
-    if binary := arguments.versus:
-        if not binary.is_file() or not os.access(binary, os.X_OK):
-            parser.error(f"--versus {binary} is not a program")
-        arguments.setups += add_versus(binary.resolve(), arguments.setups)
+    if arguments.versus:
+        arguments.setups += add_versus(arguments.versus.resolve(), arguments.setups)
     return arguments
 
 

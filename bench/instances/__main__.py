@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import os
 import statistics
 import sys
 import traceback
@@ -10,6 +9,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from bench.arguments import program
 from bench.failover.report import machine
 from bench.proxy.report import record
 from inttest.harness import ROOT
@@ -38,7 +38,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--instances", nargs="+", type=int, help="default: %(default)s")
     parser.add_argument("--trials", type=int, help="default: %(default)s")
     parser.add_argument("--seconds", type=float, help="of idling; default: %(default)s")
-    parser.add_argument("--versus", type=Path, metavar="BINARY",
+    parser.add_argument("--versus", type=program, metavar="BINARY",
                         help="another build of cplb, to run beside each of cplb's set-ups")
     parser.add_argument("--record", action="store_true",
                         help="write the table into docs/performance.md")
@@ -48,8 +48,6 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("sizes must be positive")
     if max(arguments.instances) > MOST:
         parser.error(f"a spec has at most {MOST} instances")
-    if (binary := arguments.versus) and not (binary.is_file() and os.access(binary, os.X_OK)):
-        parser.error(f"--versus {binary} is not a program")
     return arguments
 
 

@@ -1,13 +1,12 @@
 """Compares cplb with HAProxy and nginx, each at its best setting for each load."""
 
 import argparse
-import os
 import sys
 import time
 import traceback
 from collections.abc import Callable
-from pathlib import Path
 
+from bench.arguments import program
 from inttest.harness import ROOT, Lab, cplb_binary
 
 from . import chart, cost, daemon, kubernetes, latency, report, scale, slow, vip
@@ -42,7 +41,7 @@ def parse_arguments() -> argparse.Namespace:
                         help="at most this many of each measure")
     parser.add_argument("--quick", action="store_const", dest="rounds", const=1,
                         help="the same as --rounds 1")
-    parser.add_argument("--versus", type=Path, action="append", default=[], metavar="BINARY",
+    parser.add_argument("--versus", type=program, action="append", default=[], metavar="BINARY",
                         help="another build of cplb, to run beside the rest as 'versus 1' and on")
     parser.add_argument("--no-peers", action="store_true", help="compare only builds of cplb")
     parser.add_argument("--record", action="store_true",
@@ -51,9 +50,6 @@ def parse_arguments() -> argparse.Namespace:
     for name in arguments.measures:
         if name not in MEASURES:
             parser.error(f"there is no measure {name!r}; choose from {', '.join(MEASURES)}")
-    for binary in arguments.versus:
-        if not binary.is_file() or not os.access(binary, os.X_OK):
-            parser.error(f"--versus {binary} is not a program")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     if arguments.record and (arguments.versus or arguments.no_peers):
