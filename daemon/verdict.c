@@ -66,7 +66,17 @@ static bool peer_serves(const json_t *instance)
     return holder && holder != instance && !json_is_false(json_object_get(holder, "canServe"));
 }
 
-/* A firewall may admit the workers alone, which their connections then show. */
+static bool has_reachable_node(const json_t *instance)
+{
+    size_t index;
+    const json_t *peer;
+    json_array_foreach (json_object_get(instance, "peers"), index, peer)
+        if (json_flag_at(peer, "reachable"))
+            return true;
+    return json_flag_at(instance, "reachable");
+}
+
+/* A firewall may admit the workers alone. Only the built-in proxy knows whether they get in. */
 static bool shuts_clients_out(const json_t *status, const char *node)
 {
     const json_t *flows = json_object_get(json_object_get(status, "channel"), "flows"), *instance;
@@ -75,7 +85,8 @@ static bool shuts_clients_out(const json_t *status, const char *node)
         return false;
     json_array_foreach (json_object_get(status, "instances"), index, instance)
         if (strcmp(json_text_at(instance, "holder"), node) == 0 &&
-            json_is_false(json_object_get(find_holder(instance), "reachable")))
+            json_is_false(json_object_get(find_holder(instance), "reachable")) &&
+            (json_is_object(json_object_get(status, "proxy")) || has_reachable_node(instance)))
             return true;
     return false;
 }

@@ -18,10 +18,17 @@ groups:
         expr: >-
           cplb_vip_reachable == 0
           and on (job, instance, vip) cplb_vrrp_state{state="master"} == 1
+          and on (job, vip) cplb_vip_reachable == 1
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "The other controllers cannot connect to {{ $labels.vip }} on {{ $labels.instance }}."
+      - alert: CplbNoNodeReachable
+        expr: max by (job, vip) (cplb_vip_reachable) == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "No controller can connect to {{ $labels.vip }} on another; see that clients can."
       - alert: CplbBackupUnreachable
         expr: >-
           cplb_vip_reachable == 0

@@ -114,6 +114,8 @@ tests:
         values: 1x10 0x30
       - series: 'cplb_vip_reachable{instance="c2",vip="v"}'
         values: 1x10 0x30
+      - series: 'cplb_vip_reachable{instance="c3",vip="v"}'
+        values: 1x32 0x8
       - series: 'cplb_vrrp_state{instance="c1",vip="v",state="master"}'
         values: 1x40
       - series: 'cplb_vrrp_state{instance="c1",vip="v",state="backup"}'
@@ -125,6 +127,13 @@ tests:
     alert_rule_test:
       - {alertname: CplbHolderUnreachable, eval_time: 10m, exp_alerts: []}
       - {alertname: CplbBackupUnreachable, eval_time: 10m, exp_alerts: []}
+      - {alertname: CplbNoNodeReachable, eval_time: 30m, exp_alerts: []}
+      - {alertname: CplbHolderUnreachable, eval_time: 40m, exp_alerts: []}
+      - alertname: CplbNoNodeReachable
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {vip: v, severity: warning}
+            exp_annotations: {summary: "No controller can connect to v on another; see that clients can."}
       - alertname: CplbHolderUnreachable
         eval_time: 30m
         exp_alerts:

@@ -33,8 +33,12 @@ static const struct {
     {"'proxy': {}, 'backends': []", "degraded: no backend is known yet"},
     {HOLDING("") ", " WARNING("external"), "down: why"},
     {BEHIND("'canServe': true") ", " WARNING("external"), "degraded: why"},
-    {BEHIND("'reachable': false") ", " WARNING("unreachable"), "down: why"},
-    {HOLDING(", 'reachable': false") ", 'channel': {'flows': {'own': 1}}, " WARNING("unreachable"),
+    {BEHIND("'reachable': false") ", 'proxy': {}, " WARNING("unreachable"), "down: why"},
+    {BEHIND("'reachable': false") ", " WARNING("unreachable"), "degraded: why"},
+    {HOLDING(", 'reachable': false, 'peers': [{'reachable': true}]") ", " WARNING("unreachable"),
+     "down: why"},
+    {HOLDING(", 'reachable': false") ", 'proxy': {}, 'channel': {'flows': {'own': 1}}, " WARNING(
+         "unreachable"),
      "degraded: why"},
 };
 
