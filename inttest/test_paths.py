@@ -306,6 +306,72 @@ def test_without_a_balancer_nothing_need_listen(lab):
 
 
 @slow
+def test_without_a_balancer_stopped_api_servers_are_a_warning(lab):
+    cluster = lab.cluster(make_spec(keepalived=DIRECT))
+    cluster.wait_for_holder()
+    wait_for_verdicts(cluster)
+    for server in cluster.servers.values():
+        server.kill()
+    wait_for_verdicts(cluster, cluster.hosts)
+    wait_until(lambda: {d.status()["verdict"] for d in cluster.daemons.values()} == {"degraded"})
+
+
+@slow
+def test_without_a_balancer_a_firewall_may_admit_the_vip_alone(lab):
+    cluster = lab.cluster(make_spec(keepalived=DIRECT))
+    holder = cluster.wait_for_holder()
+    wait_for_verdicts(cluster)
+    with firewall(*cluster.hosts, rule=f"ip daddr != {VIP} tcp dport 6443 drop"):
+        wait_for_verdicts(cluster, cluster.others(holder))
+        assert_nothing_moves(cluster)
+        cluster.daemons[holder].cli("handover")
+        wait_for_verdicts(cluster, cluster.others(wait_for_move(cluster, holder)))
+
+
+@slow
+def test_a_holder_that_is_the_one_admitted_worker_keeps_the_vip(lab):
+    cluster, holder = start(lab)
+    admitted = f"{lab.client.address}, {holder.address}"
+    with firewall(*cluster.hosts, rule=f"ip saddr != {{ {admitted} }} tcp dport 6444 drop"):
+        wait_until(lambda: instance(cluster.daemons[holder])["reachable"] is None)
+        assert_nothing_moves(cluster)
+        cluster.daemons[holder].cli("wait")
+
+
+@slow
+def test_a_node_can_turn_the_checks_off_and_on(lab):
+    cluster, holder = start(lab)
+    host = cluster.others(holder)[0]
+    daemon = cluster.daemons[host]
+    daemon.reload(make_spec(failover={"checkVIP": False}))
+    assert daemon.status()["specDigest"] == cluster.daemons[holder].status()["specDigest"]
+    wait_until(lambda: verdicts(cluster.daemons[holder])[host.address] is None)
+    sent = instance(daemon)["checks"]["sent"]
+    with firewall(host, rule="tcp dport 6444 counter drop"):
+        assert_nothing_moves(cluster)
+        daemon.cli("wait")
+        assert instance(daemon)["checks"]["sent"] == sent
+        assert "packets 0 " in host.run("nft list table inet wall").stdout
+        cluster.daemons[holder].cli("handover", "--to", host.address)
+        daemon.reload(make_spec())
+        wait_for_move(cluster, host)
+
+
+@slow
+def test_what_the_checks_found_outlasts_a_new_vrid(lab):
+    cluster, holder = start(lab)
+    blocked = cluster.daemons[cluster.others(holder)[0]]
+    with firewall(blocked.host):
+        wait_until(lambda: not instance(blocked)["canServe"])
+        sent = instance(cluster.daemons[holder])["checks"]["sent"]
+        for daemon in cluster.daemons.values():
+            daemon.reload(make_spec(instance={"virtualRouterID": 77}))
+        wait_until(lambda: all(instance(d)["vrid"] == 77 for d in cluster.daemons.values()))
+        assert instance(cluster.daemons[holder])["checks"]["sent"] >= sent
+        holds_for(lambda: not instance(blocked)["canServe"], DECISION_TIME)
+
+
+@slow
 def test_the_released_version_is_untested_and_comes_second(lab, old, new):  # noqa: F811
     cluster = start_cluster(lab, [new, new, old], lambda host: make_spec())
     holder = cluster.daemons[lab.c1]

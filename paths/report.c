@@ -4,6 +4,8 @@
 
 /* Types 1 to 4 are those of flows/wire.h and vip/inquiry.h. */
 enum { REPORT_VERSION = 1, TYPE_REPORT = 5 };
+enum { WANTS_REPORT = 1 << 0, HOLDER_ONLY = 1 << 1 };
+enum { REFUSED = 1 << 0, UNCONFIRMED = 1 << 1, VIP_ONLY = 1 << 2 };
 
 static void write_endpoint(struct writer *writer, const struct endpoint *endpoint)
 {
@@ -14,8 +16,10 @@ static void write_endpoint(struct writer *writer, const struct endpoint *endpoin
 
 static void write_result(struct writer *writer, const struct path_result *result)
 {
+    unsigned flags = (result->refused ? REFUSED : 0) | (result->unconfirmed ? UNCONFIRMED : 0) |
+                     (result->vip_only ? VIP_ONLY : 0);
     write_number(writer, result->reach, 1);
-    write_number(writer, result->refused, 1);
+    write_number(writer, flags, 1);
     write_number(writer, result->local_port, 2);
     write_endpoint(writer, &result->endpoint);
 }
@@ -23,11 +27,13 @@ static void write_result(struct writer *writer, const struct path_result *result
 size_t path_report_encode(uint8_t bytes[PATH_REPORT_MAX_SIZE], const struct path_report *report)
 {
     struct writer writer = {bytes, .capacity = PATH_REPORT_MAX_SIZE};
+    unsigned flags =
+        (report->wants_report ? WANTS_REPORT : 0) | (report->target.holder_only ? HOLDER_ONLY : 0);
     write_number(&writer, REPORT_VERSION, 1);
     write_number(&writer, TYPE_REPORT, 1);
     write_number(&writer, report->made_at, 8);
     write_number(&writer, report->hold_time, 4);
-    write_number(&writer, report->wants_report, 1);
+    write_number(&writer, flags, 1);
     write_result(&writer, &report->sender);
     write_result(&writer, &report->receiver);
     write_bytes(&writer, &report->target.mac, sizeof(report->target.mac));
@@ -52,9 +58,11 @@ static void read_endpoint(struct reader *reader, struct endpoint *endpoint)
 
 static void read_result(struct reader *reader, struct path_result *result)
 {
-    uint64_t reach = read_number(reader, 1);
+    uint64_t reach = read_number(reader, 1), flags = read_number(reader, 1);
     result->reach = reach > REACH_FULL ? REACH_UNTESTED : reach;
-    result->refused = read_number(reader, 1) & 1;
+    result->refused = flags & REFUSED;
+    result->unconfirmed = flags & UNCONFIRMED;
+    result->vip_only = flags & VIP_ONLY;
     result->local_port = read_number(reader, 2);
     read_endpoint(reader, &result->endpoint);
 }
@@ -69,7 +77,9 @@ bool path_report_decode(struct path_report *report, const uint8_t *payload, size
         return false;
     report->made_at = (msec_t)read_number(&reader, 8);
     report->hold_time = (msec_t)read_number(&reader, 4);
-    report->wants_report = read_number(&reader, 1) & 1;
+    uint64_t flags = read_number(&reader, 1);
+    report->wants_report = flags & WANTS_REPORT;
+    target->holder_only = flags & HOLDER_ONLY;
     read_result(&reader, &report->sender);
     read_result(&reader, &report->receiver);
     read_bytes(&reader, &target->mac, sizeof(target->mac));

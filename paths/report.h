@@ -23,6 +23,9 @@ struct path_result {
     struct endpoint endpoint;
     bool refused;        /* and not just unanswered */
     uint16_t local_port; /* that the node's input firewall sees; only the node itself knows it */
+    bool unconfirmed;    /* the checker tests other nodes too, and finds none of them better */
+    /* Of a pass. */
+    bool vip_only; /* at the holder's VIP, but not at its own address */
 };
 
 /* Where a node asks to be checked. Without endpoints it does not. */
@@ -30,6 +33,7 @@ struct path_target {
     struct mac mac;
     struct endpoint endpoints[PATH_MAX_ENDPOINTS];
     size_t count;
+    bool holder_only; /* the first is the node's own address, and only the holder has the others */
 };
 
 struct path_report {

@@ -11,6 +11,11 @@ enum {
     REPORT_INTERVALS = 2, /* between unchanged ones */
     HOLD_REPORTS = 10,
     REPORT_MARGIN = 700,
+    REPORT_COST = 2, /* in checks: it shares the receiver's buffer with heartbeats */
+    SUSPECT_MISSES = 2,
+    RECHECK_SPACING = SECONDS(1),
+    /* A change that all nodes share is seen up to an interval apart, and then is reported. */
+    SETTLING_TIME = PATH_INTERVAL + REPORT_MARGIN,
     MAX_RELAPSES = 2,
     RELAPSE_DELAY = MINUTES(10),
 };
@@ -31,6 +36,13 @@ void path_table_clear(struct path_table *table)
     for_each_path_peer (peer, table)
         free(peer);
     table->peer_count = 0;
+}
+
+void path_table_free(struct path_table *table)
+{
+    if (table)
+        path_table_clear(table);
+    free(table);
 }
 
 struct path_peer *path_table_find(const struct path_table *table, const struct ip *address)
@@ -120,12 +132,30 @@ static bool has_failed(const struct path_check *check)
     return check->unanswered > PATH_FALL;
 }
 
+struct path_peer *path_table_recheck(struct path_table *table, const struct ip *address,
+                                     msec_t since)
+{
+    struct path_peer *peer = path_table_find(table, address);
+    if (peer)
+        peer->asked_at = MAX(peer->asked_at, since);
+    return peer;
+}
+
+/* While a move is being decided, the checks go at full pace however many there are. */
+static bool is_round_over(const struct path_table *table, msec_t began, msec_t now)
+{
+    bool deciding = table->uneven_since && now - table->uneven_since < SETTLING_TIME;
+    msec_t interval = deciding ? PATH_INTERVAL : table->view.interval;
+    return (now + table->view.phase) / interval != (began + table->view.phase) / interval;
+}
+
 static bool is_due(const struct path_table *table, const struct path_peer *peer,
                    const struct path_check *check, msec_t now)
 {
     bool retry = check->unanswered > 0 && !has_failed(check) && !check->unsent && peer->present;
     return !check->sent_at || check->sent_at < peer->asked_at ||
-           now - check->sent_at >= (retry ? PATH_TICK : table->view.interval) - PATH_TICK / 2;
+           (retry ? now - check->sent_at >= PATH_TICK / 2
+                  : is_round_over(table, check->sent_at, now));
 }
 
 /* While a peer's heartbeats are missing too, it is for the election to judge the silence. */
@@ -135,6 +165,8 @@ static int send_checks(struct path_table *table, struct path_peer *peer,
     for_each_check (check, peer) {
         if (budget <= 0 || !can_check(table, peer, check) || !is_due(table, peer, check, now))
             continue;
+        if (check->unanswered == SUSPECT_MISSES && now - peer->asked_at >= RECHECK_SPACING)
+            actions->missed(actions->context, peer);
         budget--;
         check->sent_at = now;
         check->unsent = actions->check(actions->context, peer, &check->endpoint) < 0;
@@ -168,23 +200,51 @@ static struct path_result result_of(const struct path_table *table, const struct
     struct path_result result = {REACH_FULL};
     if (peer->report.target.count == 0 || !is_made(table, peer, peer->checks))
         return (struct path_result){REACH_UNTESTED};
+
+    /* A node's own address only stands in for the VIP, so the VIP's answer outweighs it. */
+    const struct path_check *first = peer->checks, *vip = first + 1;
+    bool has_vip = peer->report.target.holder_only && peer->report.target.count > 1 &&
+                   is_made(table, peer, vip);
+    if (has_failed(first) && (!has_vip || has_failed(vip)))
+        return (struct path_result){REACH_NONE, first->endpoint, first->refused};
     for_each_check (check, peer) {
         if (!is_made(table, peer, check))
             continue;
-        if (has_failed(check) && check == peer->checks)
-            return (struct path_result){REACH_NONE, check->endpoint, check->refused};
-        if (has_failed(check) && result.reach == REACH_FULL)
+        if (has_failed(check) && check != first && result.reach == REACH_FULL)
             result = (struct path_result){REACH_PARTIAL, check->endpoint, check->refused};
         else if (!has_failed(check) && !check->passed_at)
             return (struct path_result){REACH_PENDING};
     }
+    result.vip_only = has_failed(first);
+    return result;
+}
+
+/* Backups have no VIP to be checked at, so a pass there alone is no better than their failure. */
+static enum reach rank_of(const struct path_result *result)
+{
+    return result->vip_only ? REACH_NONE : result->reach;
+}
+
+static struct path_result result_to_report(const struct path_table *table,
+                                           const struct path_peer *peer)
+{
+    struct path_result result = result_of(table, peer);
+    if (!reach_is_failure(result.reach))
+        return result;
+    enum reach best = REACH_UNTESTED;
+    for_each_path_peer (other, table) {
+        const struct path_result found = result_of(table, other);
+        if (other != peer)
+            best = MAX(best, rank_of(&found));
+    }
+    result.unconfirmed = reach_is_failure(best) && best <= result.reach;
     return result;
 }
 
 /* Verdicts */
 
-/* A change that all nodes share is seen up to an interval apart, and then has to be reported. */
-static msec_t settling_time(const struct path_table *table)
+/* Within which every peer has checked again, and has reported. */
+static msec_t round_time(const struct path_table *table)
 {
     return table->view.interval + REPORT_MARGIN;
 }
@@ -194,13 +254,13 @@ static enum reach best_of_peers(const struct path_table *table, const struct pat
     enum reach best = REACH_UNTESTED;
     for_each_path_peer (peer, table)
         if (peer != except)
-            best = MAX(best, peer->report.sender.reach);
+            best = MAX(best, rank_of(&peer->report.sender));
     return best;
 }
 
 enum reach path_table_best(const struct path_table *table, const struct path_peer *except)
 {
-    return MAX(table->verdict.reach, best_of_peers(table, except));
+    return MAX(rank_of(&table->verdict), best_of_peers(table, except));
 }
 
 bool path_table_doubts(const struct path_table *table, const struct path_peer *peer)
@@ -213,21 +273,27 @@ bool path_table_doubts(const struct path_table *table, const struct path_peer *p
            (reach_is_failure(verdict) && verdict < path_table_best(table, NULL));
 }
 
+static bool outweighs(const struct path_result *a, const struct path_result *b)
+{
+    return a->reach == b->reach ? b->unconfirmed : a->reach > b->reach;
+}
+
 static struct path_result judge_self(const struct path_table *table, msec_t now)
 {
     const struct path_view *view = &table->view;
     struct path_result verdict = {REACH_UNTESTED};
     for_each_path_peer (peer, table)
-        if (view->target.count > 0 && peer->report.receiver.reach > verdict.reach)
+        if (view->target.count > 0 && outweighs(&peer->report.receiver, &verdict))
             verdict = peer->report.receiver;
     if (verdict.reach == REACH_UNTESTED && table->asking_since &&
-        now - table->asking_since < settling_time(table))
+        now - table->asking_since < round_time(table))
         return (struct path_result){REACH_PENDING};
     if (!reach_is_failure(verdict.reach))
         return verdict;
 
-    if ((verdict.refused ? view->may_refuse : view->may_drop) &&
-        best_of_peers(table, NULL) <= verdict.reach)
+    /* If its checkers fail as well at a node that is reachable, the fault is on their side. */
+    bool may_fail = verdict.refused ? view->may_refuse && !table->was_reached : view->may_drop;
+    if (best_of_peers(table, NULL) > verdict.reach ? verdict.unconfirmed : may_fail)
         return (struct path_result){REACH_UNTESTED};
     for (size_t i = 0; i < view->target.count; i++) {
         if (endpoint_equal(&view->target.endpoints[i], &verdict.endpoint)) {
@@ -241,11 +307,11 @@ static struct path_result judge_self(const struct path_table *table, msec_t now)
 static void count_relapses(struct path_table *table, msec_t now)
 {
     bool fails = reach_is_failure(table->verdict.reach);
-    msec_t detection = settling_time(table) + (msec_t)PATH_FALL * PATH_TICK;
+    msec_t detection = round_time(table) + (msec_t)PATH_FALL * PATH_TICK;
     if (table->yields && table->view.holds_vip) {
         table->yielded_at = now;
     } else if (table->yielded_at && !fails) {
-        table->relapses += now - table->yielded_at < settling_time(table);
+        table->relapses += now - table->yielded_at < round_time(table);
         table->yielded_at = 0;
     }
 
@@ -257,6 +323,32 @@ static void count_relapses(struct path_table *table, msec_t now)
         table->relapses = 0;
 }
 
+static bool is_uneven(const struct path_table *table)
+{
+    enum reach best = path_table_best(table, NULL);
+    for_each_path_peer (peer, table)
+        if (reach_is_failure(peer->report.sender.reach) && peer->report.sender.reach < best)
+            return true;
+    return reach_is_failure(table->verdict.reach) && table->verdict.reach < best;
+}
+
+/* Whether a peer's better verdict has outlasted new checks, for it may be a long round old. */
+static bool is_peer_still_better(const struct path_table *table, msec_t now)
+{
+    if (now - table->worse_since >= SETTLING_TIME + PATH_FALL * PATH_TICK)
+        return true; /* the other nodes' new checks would have failed by now */
+    for_each_path_peer (peer, table) {
+        const struct path_result found = result_of(table, peer);
+        bool better = MIN(rank_of(&found), rank_of(&peer->report.sender)) > table->verdict.reach;
+        for_each_check (check, peer)
+            if (is_made(table, peer, check) && !has_failed(check))
+                better &= check->passed_at >= table->worse_since;
+        if (better)
+            return true;
+    }
+    return false;
+}
+
 static void judge(struct path_table *table, msec_t now)
 {
     if (table->view.target.count == 0 || table->peer_count == 0)
@@ -265,7 +357,15 @@ static void judge(struct path_table *table, msec_t now)
         table->asking_since = now;
     table->verdict = judge_self(table, now);
     enum reach reach = table->verdict.reach;
-    bool mendable = reach == REACH_NONE || (reach == REACH_PARTIAL && !table->view.holder_only);
+    table->was_reached |= reach >= REACH_PARTIAL;
+    if (!is_uneven(table))
+        table->uneven_since = 0;
+    else if (!table->uneven_since)
+        table->uneven_since = now;
+
+    /* What only the holder has cannot be compared, so no move is known to mend it. */
+    bool mendable =
+        reach == REACH_NONE || (reach == REACH_PARTIAL && !table->view.target.holder_only);
     if (!mendable || best_of_peers(table, NULL) <= reach)
         table->worse_since = 0;
     else if (!table->worse_since)
@@ -273,17 +373,17 @@ static void judge(struct path_table *table, msec_t now)
 
     bool damped = table->view.holds_vip && table->relapses >= MAX_RELAPSES;
     table->yields = table->worse_since &&
-                    now - table->worse_since >= (damped ? RELAPSE_DELAY : settling_time(table));
+                    now - table->worse_since >= (damped ? RELAPSE_DELAY : SETTLING_TIME) &&
+                    (table->yields || is_peer_still_better(table, now));
     count_relapses(table, now);
 }
 
 int path_table_confirm(struct path_table *table, const struct ip *address, msec_t since, msec_t now,
                        struct path_result *failure)
 {
-    struct path_peer *peer = path_table_find(table, address);
+    struct path_peer *peer = path_table_recheck(table, address, since);
     if (!peer)
         return 0;
-    peer->asked_at = since;
     msec_t failed_at = 0;
     for_each_check (check, peer) {
         if (!is_made(table, peer, check))
@@ -301,7 +401,7 @@ int path_table_confirm(struct path_table *table, const struct ip *address, msec_
     if (reach_is_failure(failure->reach) && failure->reach < best)
         return -EHOSTUNREACH;
     /* Either the other peers have yet to notice, or the fault is on this node's side. */
-    return failed_at && now - failed_at < settling_time(table) ? -EINPROGRESS : 0;
+    return failed_at && now - failed_at < round_time(table) ? -EINPROGRESS : 0;
 }
 
 /* Reports */
@@ -313,7 +413,8 @@ static bool send_report(const struct path_table *table, struct path_peer *peer,
     struct path_report report = {
         .wants_report = !peer->heard_at,
         .sender = table->verdict,
-        .receiver = peer->heard_at ? result_of(table, peer) : (struct path_result){REACH_PENDING},
+        .receiver =
+            peer->heard_at ? result_to_report(table, peer) : (struct path_result){REACH_PENDING},
         .target = table->view.target,
     };
     uint8_t bytes[PATH_REPORT_MAX_SIZE];
@@ -340,7 +441,7 @@ int path_table_run(struct path_table *table, const struct path_actions *actions,
     judge(table, now);
     for_each_path_peer (peer, table)
         if (budget > 0)
-            budget -= send_report(table, peer, actions, now);
+            budget -= REPORT_COST * send_report(table, peer, actions, now);
     for_each_path_peer (peer, table)
         budget = send_checks(table, peer, actions, budget, now);
     return budget;

@@ -17,9 +17,9 @@
 #include "paths/report.h"
 
 enum {
-    PATH_TICK = 50, /* ms between runs, and so between the retries of a check */
-    /* Unanswered in a row. With 30% of frames lost each way, chance does that once in 600 million.
-     */
+    PATH_TICK = 50,      /* ms between runs, and so between the retries of a check */
+    PATH_INTERVAL = 500, /* ms between the checks of an endpoint, unless there are many */
+    /* Unanswered in a row. Losing 30% of frames each way does that once in 600 million. */
     PATH_FALL = 30,
 };
 
@@ -29,12 +29,11 @@ struct path_view {
     uint16_t local_ports[PATH_MAX_ENDPOINTS];
     struct ip ipv4, ipv6; /* the sources of its checks, or unset */
     msec_t interval;      /* between the checks of an endpoint */
+    msec_t phase;         /* of those checks, so that the instances take turns */
     bool holds_vip;
-    /* Only the holder has the endpoints after the first, so theirs is no fault that a move mends.
-     */
-    bool holder_only;
     /* Such a failure may be normal here, so it counts only beside a node that does better. */
-    bool may_refuse, may_drop;
+    bool may_drop;
+    bool may_refuse; /* until it has once been reached */
 };
 
 struct path_check {
@@ -65,6 +64,8 @@ struct path_actions {
     void *context;
     int (*check)(void *context, const struct path_peer *peer, const struct endpoint *endpoint);
     void (*report)(void *context, const struct path_peer *peer, const void *payload, size_t size);
+    /* That peer has stopped answering, which may be so for other instances too. */
+    void (*missed)(void *context, const struct path_peer *peer);
 };
 
 /* A zeroed one is empty. */
@@ -75,28 +76,34 @@ struct path_table {
 
     struct path_result verdict; /* on this node */
     msec_t asking_since;        /* to be checked, with a peer to ask; or 0 */
-    msec_t worse_since;         /* than some peer, or 0 */
-    bool yields;                /* it has been for long enough, and is not to hold the VIPs */
-    msec_t yielded_at;          /* when it last did so as the holder, or 0 */
-    msec_t serving_since;       /* as a holder that is reached, or 0 */
-    unsigned relapses;          /* failures in a row that ended as soon as the VIPs had left */
+    bool was_reached;
+    msec_t uneven_since;  /* some node fails where another does better; or 0 */
+    msec_t worse_since;   /* than some peer, or 0 */
+    bool yields;          /* it has been for long enough, and is not to hold the VIPs */
+    msec_t yielded_at;    /* when it last did so as the holder, or 0 */
+    msec_t serving_since; /* as a holder that is reached, or 0 */
+    unsigned relapses;    /* failures in a row that ended as soon as the VIPs had left */
     uint64_t checks_sent, checks_passed;
 };
 
 void path_table_clear(struct path_table *table);
+void path_table_free(struct path_table *table);
 /* NULL if there is none. */
 struct path_peer *path_table_find(const struct path_table *table, const struct ip *address);
 /* Before each run, for each peer with a session; the rest are forgotten. NULL without room. */
 struct path_peer *path_table_list(struct path_table *table, const struct ip *address,
                                   uint64_t session);
-/* Every PATH_TICK, after the view is set. Sends up to `budget` packets, and returns what is left.
- */
+/* Every PATH_TICK, after the view is set. Returns what is left of `budget`, in checks. */
 int path_table_run(struct path_table *table, const struct path_actions *actions, int budget,
                    msec_t now);
 
 void path_peer_on_report(struct path_peer *peer, const struct path_report *report, msec_t now);
 void path_table_on_answer(struct path_table *table, const struct ip *address,
                           const struct endpoint *endpoint, bool accepted, msec_t sent_at);
+
+/* Has that peer's checks repeated, if they are older than `since`. NULL if there is none. */
+struct path_peer *path_table_recheck(struct path_table *table, const struct ip *address,
+                                     msec_t since);
 
 /* The best verdict on any node but `except`, which may be NULL. */
 enum reach path_table_best(const struct path_table *table, const struct path_peer *except);

@@ -82,16 +82,18 @@ static void read_balance(struct balance_settings *balance, const struct field *c
     }
 }
 
-static void read_failover(struct failover_settings *failover, const struct field *cplb)
+static void read_failover(struct spec *spec, const struct field *cplb)
 {
+    struct failover_settings *failover = &spec->failover;
     struct field mapping = field_get(cplb, "failover");
-    field_mapping(&mapping, NAMES("detectAfter", "peerPort"));
+    field_mapping(&mapping, NAMES("detectAfter", "peerPort", "checkVIP"));
     struct field field = field_get(&mapping, "detectAfter");
     if (field_is_off(&field))
         failover->detect_after = NEVER;
     else
         field_duration(&field, &failover->detect_after, 30, MINUTES(10));
     failover->peer_port = field_port(FIELD(&mapping, "peerPort"), failover->peer_port);
+    field_bool(FIELD(&mapping, "checkVIP"), &spec->check_vip);
 }
 
 static void read_http(struct spec *spec, const struct field *cplb)
@@ -196,7 +198,7 @@ void read_cplb_block(struct spec_reader *reader)
     spec->kubeconfig = field_copy(FIELD(&discovery, "kubeconfig"));
 
     read_balance(&spec->balance, cplb);
-    read_failover(&spec->failover, cplb);
+    read_failover(spec, cplb);
     read_http(spec, cplb);
     read_external(spec, cplb);
     read_agent(spec, cplb);

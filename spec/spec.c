@@ -30,6 +30,7 @@ int spec_new(struct spec **spec, enum spec_role role)
         .vip_port = DEFAULT_API_PORT,
         .proxy_port = DEFAULT_PROXY_PORT,
         .failover = {.detect_after = 300, .peer_port = DEFAULT_PEER_PORT},
+        .check_vip = true,
         .balance.health = {HEALTH_HTTPS, "/readyz", .interval = SECONDS(1), .timeout = SECONDS(3),
                            .rise = 2, .fall = 2},
         .balance.rebalance = {true, .window = MINUTES(10), .min_age = MINUTES(1), .tolerance = 0.2},
@@ -234,11 +235,12 @@ static json_t *describe_controller(const struct spec *spec)
     struct time_text detect =
         detect_after == NEVER ? (struct time_text){"off"} : duration_format(detect_after);
 
-    return json_pack("{si so so s{ss si} sb si sb so so}", "port", spec->vip_port, "vrrpInstances",
-                     instances, "auth", describe_auth(&spec->auth), "failover", "detectAfter",
-                     detect.text, "peerPort", spec->failover.peer_port, "disableLoadBalancer",
-                     spec->disable_load_balancer, "userSpaceProxyBindPort", spec->proxy_port,
-                     "exposeProxyPort", spec->expose_proxy_port, "extraPorts", ports, "external",
+    return json_pack("{si so so s{ss si sb} sb si sb so so}", "port", spec->vip_port,
+                     "vrrpInstances", instances, "auth", describe_auth(&spec->auth), "failover",
+                     "detectAfter", detect.text, "peerPort", spec->failover.peer_port, "checkVIP",
+                     spec->check_vip, "disableLoadBalancer", spec->disable_load_balancer,
+                     "userSpaceProxyBindPort", spec->proxy_port, "exposeProxyPort",
+                     spec->expose_proxy_port, "extraPorts", ports, "external",
                      describe_external(&spec->external));
 }
 
@@ -320,6 +322,7 @@ int spec_compute_digest(struct spec *spec)
     json_t *all = spec_describe(spec), *instance;
     if (!all)
         return -ENOMEM;
+    json_object_del(json_object_get(all, "failover"), "checkVIP"); /* each node's own choice */
     uint64_t hash = UINT64_C(0xcbf29ce484222325);
     int result = hash_keys(&hash, all,
                            NAMES("apiPort", "failover", "disableLoadBalancer", "extraPorts",

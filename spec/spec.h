@@ -49,6 +49,7 @@ struct spec {
     size_t instance_count;
     struct auth_settings auth;
     struct failover_settings failover;
+    bool check_vip;
     struct staged_settings staged; /* set by a reload */
 
     struct balance_settings balance;

@@ -322,8 +322,7 @@ static int check_successor(struct vip_handover *handover, struct move *move,
     move->unverified = move->question.forward && !move->answers;
 
     /* The two go on side by side. The successor's own objection says more, so it comes first. */
-    int path = paths_confirm(handover->parts->paths, instance, &move->successor,
-                             handover->stage_began, why);
+    int path = paths_confirm(instance, &move->successor, handover->stage_began, why);
     int ready =
         move->question.forward && move->answers ? await_answer(move, instance, now, why) : 0;
     if (path == -EINPROGRESS && now >= handover->stage_began + PREPARE_TIMEOUT + ANSWER_TIMEOUT)

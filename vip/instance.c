@@ -21,6 +21,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "paths/table.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -79,6 +80,7 @@ struct vip_config *vip_config_new(const struct spec *spec, const struct vip_part
     config->redirect = redirect_of(spec);
     config->vip_port = spec->vip_port;
     config->balances = !spec->disable_load_balancer;
+    config->check_vip = spec->check_vip;
     config->external = spec->external.type != EXTERNAL_NONE;
     snprintf(config->digest, sizeof(config->digest), "%016" PRIx64, spec->digest);
     for (size_t i = 0; i < count; i++)
@@ -90,6 +92,8 @@ void vip_config_free(struct vip_config *config)
 {
     if (!config)
         return;
+    for_each_instance (instance, config)
+        path_table_free(instance->path_table);
     free(config->settings);
     free(config->rules);
     free(config);
@@ -154,9 +158,11 @@ void vip_config_adopt(struct vip_config *config, struct vip_config *old)
 {
     for (size_t i = 0; i < config->instances.count; i++) {
         struct vip_instance *instance = &config->items[i];
-        const struct vip_instance *kept = old ? vip_config_find(old, &config->settings[i]) : NULL;
-        if (kept)
+        struct vip_instance *kept = old ? vip_config_find(old, &config->settings[i]) : NULL;
+        if (kept) {
             *instance = *kept;
+            kept->path_table = NULL;
+        }
         instance->config = config;
         instance->settings = &config->settings[i];
         instance->vrrp = vrrp_find(config->parts->vrrp, instance->settings);

@@ -74,6 +74,7 @@ struct vip_instance {
     struct ip peers[MAX_PEERS]; /* heard on the channel */
     size_t peer_count;
 
+    struct path_table *path_table; /* paths.c makes it; NULL before */
     struct inbox inbox;
     struct preparation preparation;
 };
@@ -85,6 +86,7 @@ struct vip_config {
     struct nft_settings redirect;
     uint16_t vip_port;
     bool balances; /* what listens behind the VIP is cplb's to run */
+    bool check_vip;
     bool external; /* it leads to a balancer that reports no flows */
     struct utsname system;
     char digest[17];

@@ -17,14 +17,12 @@
 #include <stdlib.h>
 
 enum {
-    CHECK_INTERVAL = 500,
     CHECK_SPACING = 5, /* ms for each endpoint of each peer, if that makes a longer interval */
-    PACKETS_PER_TICK = 96,
+    CHECKS_PER_TICK = 192,
     ANSWER_TIMEOUT = 900, /* a SYN-ACK that is repeated, after 1 s, proves nothing of the present */
     WARNING_TIME = SECONDS(1),
     CONNTRACK_CLOSE_TIME = SECONDS(10),   /* for which a peer's kernel remembers a check */
     MAX_ENDPOINTS = PATH_CHECK_PORTS / 2, /* of all of a node's instances together */
-    TABLE_SLOTS = 2 * (UINT8_MAX + 1),
 };
 
 #define WARNING_PREFIX "paths/"
@@ -32,7 +30,8 @@ enum {
 /* A check, under its peer's position and its source port. */
 struct sent_check {
     struct syn_route route;
-    size_t slot;
+    uint16_t id; /* of its instance, which a reload may remove */
+    uint8_t family;
     struct ip peer;
     msec_t at;
     bool answered;
@@ -44,7 +43,6 @@ struct paths {
     struct watch *watch;
     int fd;
 
-    struct path_table *tables[TABLE_SLOTS];
     size_t next_instance; /* where the last tick's budget ran out */
     msec_t interval;
     struct sent_check sent[MAX_PEERS][PATH_CHECK_PORTS];
@@ -60,11 +58,6 @@ struct path_run {
     const struct path_view *view;
     msec_t now;
 };
-
-static size_t slot_of(const struct instance_settings *settings)
-{
-    return 2 * settings->vrid + (settings->family == AF_INET6);
-}
 
 /* This node */
 
@@ -86,14 +79,14 @@ static void list_endpoints(const struct vip_instance *instance, struct path_view
     const struct prefix *vips = instance->settings->virtual_ips;
     struct nft_port first = {instance->config->vip_port, instance->config->vip_port};
 
-    view->holder_only = redirect->port_count == 0;
-    if (view->holder_only)
+    view->target.holder_only = redirect->port_count == 0;
+    if (view->target.holder_only)
         add_endpoint(view, &instance->report.vips[0].target, first);
     else
         first = redirect->ports[0];
     for (size_t i = 0; i < instance->settings->virtual_ip_count; i++)
-        if (view->holder_only ? instance->holding
-                              : !ip_equal(&instance->report.vips[i].target, &vips[i].ip))
+        if (view->target.holder_only ? instance->holding
+                                     : !ip_equal(&instance->report.vips[i].target, &vips[i].ip))
             add_endpoint(view, &vips[i].ip, first);
     for (size_t i = 1; i < redirect->port_count; i++)
         add_endpoint(view, &vips[0].ip, redirect->ports[i]);
@@ -105,15 +98,17 @@ static void take_view(const struct paths *paths, const struct vip_instance *inst
 {
     const struct address_report *report = &instance->report;
     const struct instance_settings *settings = instance->settings;
+    const struct vip_config *config = instance->config;
     *view = (struct path_view){
         .target.mac = report->vip_link.mac,
         .interval = paths->interval,
+        .phase = paths->interval * (instance - config->items) / (msec_t)config->instances.count,
         .holds_vip = instance->master,
-        .may_refuse = !instance->config->balances,
+        .may_refuse = !config->balances,
         .may_drop = report->arrival.peers_elsewhere, /* as strict rp_filter does, to checks alone */
     };
     bool has_mac = memcmp(&view->target.mac, &(struct mac){0}, sizeof(struct mac)) != 0;
-    if (!report->usable || !has_mac || !ip_is_set(&report->own))
+    if (!config->check_vip || !report->usable || !has_mac || !ip_is_set(&report->own))
         return;
 
     for (size_t i = 0; i < settings->virtual_ip_count; i++) {
@@ -142,8 +137,7 @@ static void list_peer(struct path_table *table, const struct vip_instance *insta
     if (!peer)
         return;
     peer->present = peer_is_present(known, now);
-    /* Guests that share a MAC, as with ipvlan, are told apart by address, and so by who holds it.
-     */
+    /* Guests that share a MAC, as with ipvlan, differ by address, and so by who holds it. */
     peer->on_link = known->on_link && memcmp(&peer->report.target.mac, &table->view.target.mac,
                                              sizeof(struct mac)) != 0;
 }
@@ -168,7 +162,8 @@ static int send_check(void *context, const struct path_peer *peer, const struct 
 {
     const struct path_run *run = context;
     struct paths *paths = run->paths;
-    const struct path_table *table = paths->tables[slot_of(run->instance->settings)];
+    const struct path_table *table = run->instance->path_table;
+    const struct instance_settings *settings = run->instance->settings;
     size_t position = 0;
     while (table->peers[position] != peer)
         position++;
@@ -181,8 +176,8 @@ static int send_check(void *context, const struct path_peer *peer, const struct 
         run->instance->report.vip_link.ifindex, peer->report.target.mac, {source, *endpoint}};
 
     paths->positions = MAX(paths->positions, position + 1);
-    paths->sent[position][port] =
-        (struct sent_check){route, slot_of(run->instance->settings), peer->address, run->now};
+    paths->sent[position][port] = (struct sent_check){route, settings_id(settings),
+                                                      settings->family, peer->address, run->now};
     return syn_send(paths->fd, &route);
 }
 
@@ -190,6 +185,24 @@ static void send_report(void *context, const struct path_peer *peer, const void 
                         size_t size)
 {
     vrrp_send(((struct path_run *)context)->instance->vrrp, &peer->address, payload, size);
+}
+
+/* A firewall fails all instances alike, so they need not wait for their turns. */
+static void recheck_peer(void *context, const struct path_peer *peer)
+{
+    const struct path_run *run = context;
+    const struct vip_config *config = run->instance->config;
+    for (size_t i = 0; i < config->instances.count; i++)
+        if (config->items[i].path_table)
+            path_table_recheck(config->items[i].path_table, &peer->address, run->now);
+}
+
+/* NULL if there is none. */
+static struct path_table *find_table(const struct paths *paths,
+                                     const struct instance_settings *settings)
+{
+    const struct vip_instance *instance = vip_config_find(paths->parts->config, settings);
+    return instance ? instance->path_table : NULL;
 }
 
 /* The latest, or NULL. */
@@ -215,7 +228,8 @@ static void take_answer(struct paths *paths, const struct syn_answer *answer)
     if (answer->accepted)
         syn_reset(paths->fd, &sent->route);
 
-    struct path_table *table = paths->tables[sent->slot];
+    struct path_table *table =
+        find_table(paths, &(struct instance_settings){.id = sent->id, .family = sent->family});
     if (table && !sent->answered && clock_now() - sent->at < ANSWER_TIMEOUT)
         path_table_on_answer(table, &sent->peer, &flow->service, answer->accepted, sent->at);
     sent->answered |= answer->accepted;
@@ -226,7 +240,7 @@ static void read_answers(void *context, int events UNUSED)
     struct paths *paths = context;
     struct syn_answer answer;
     int result = 0;
-    for (int i = 0; i < 2 * PACKETS_PER_TICK && result != -EAGAIN; i++)
+    for (int i = 0; i < 2 * CHECKS_PER_TICK && result != -EAGAIN; i++)
         if ((result = syn_receive(paths->fd, &answer)) > 0)
             take_answer(paths, &answer);
 }
@@ -237,7 +251,7 @@ bool paths_receive(struct paths *paths, const struct instance_settings *settings
     struct path_report report;
     if (!path_report_decode(&report, payload, size))
         return false;
-    const struct path_table *table = paths->tables[slot_of(settings)];
+    const struct path_table *table = find_table(paths, settings);
     struct path_peer *sender = table ? path_table_find(table, peer) : NULL;
     if (sender)
         path_peer_on_report(sender, &report, clock_now());
@@ -322,65 +336,50 @@ static void warn_of_nodes(struct warned_nodes *warned, const struct path_table *
 
 /* The tick */
 
-static int run_instance(struct paths *paths, const struct vip_instance *instance, int budget,
-                        msec_t now)
+static int run_instance(struct paths *paths, struct vip_instance *instance, int budget, msec_t now)
 {
-    struct path_table **slot = &paths->tables[slot_of(instance->settings)];
-    if (!*slot && !(*slot = calloc(1, sizeof(**slot))))
+    if (!instance->path_table && !(instance->path_table = calloc(1, sizeof(struct path_table))))
         return budget;
-    struct path_table *table = *slot;
+    struct path_table *table = instance->path_table;
     struct path_run run = {paths, instance, &table->view, now};
     const struct path_result before = table->verdict;
 
     take_view(paths, instance, &table->view);
     for (size_t i = 0; i < instance->peer_count; i++)
         list_peer(table, instance, &instance->peers[i], now);
-    budget =
-        path_table_run(table, &(struct path_actions){&run, send_check, send_report}, budget, now);
+    const struct path_actions actions = {&run, send_check, send_report, recheck_peer};
+    budget = path_table_run(table, &actions, budget, now);
     tell_election(table, instance);
     record_change(instance, &before, &table->verdict);
     return budget;
 }
 
-static void free_table(struct path_table **table)
-{
-    if (*table)
-        path_table_clear(*table);
-    free(*table);
-    *table = NULL;
-}
-
-/* Warns, sets the pace, and frees the tables of instances that a reload has removed. */
+/* Warns, and sets the pace. */
 static void survey(struct paths *paths)
 {
     const struct vip_config *config = paths->parts->config;
     struct warned_nodes warned = {.count = 0};
-    bool used[TABLE_SLOTS] = {false};
     size_t endpoints = 0;
     for (size_t i = 0; i < config->instances.count; i++) {
-        const struct path_table *table = paths->tables[slot_of(&config->settings[i])];
-        used[slot_of(&config->settings[i])] = true;
+        const struct path_table *table = config->items[i].path_table;
         for (size_t j = 0; table && j < table->peer_count; j++)
             endpoints += table->peers[j]->report.target.count;
         if (table)
             warn_of_nodes(&warned, table, &config->items[i]);
     }
-    paths->interval = MAX(CHECK_INTERVAL, (msec_t)endpoints * CHECK_SPACING);
+    paths->interval = MAX(PATH_INTERVAL, (msec_t)endpoints * CHECK_SPACING);
     paths->fixed_ports =
-        MAX(endpoints, config->instances.count) * CONNTRACK_CLOSE_TIME / CHECK_INTERVAL >
+        MAX(endpoints, config->instances.count) * CONNTRACK_CLOSE_TIME / PATH_INTERVAL >
         PATH_CHECK_PORTS;
-    for (size_t i = 0; i < TABLE_SLOTS; i++)
-        if (!used[i])
-            free_table(&paths->tables[i]);
 }
 
 static void tick(void *context)
 {
     struct paths *paths = context;
-    const struct vip_config *config = paths->parts->config;
+    struct vip_config *config = paths->parts->config;
     size_t count = config->instances.count;
     msec_t now = clock_now();
-    int budget = PACKETS_PER_TICK;
+    int budget = CHECKS_PER_TICK;
 
     read_answers(paths, UV_READABLE);
     for (size_t i = 0; i < count && budget > 0; i++) {
@@ -391,10 +390,10 @@ static void tick(void *context)
     timer_at(paths->timer, now + PATH_TICK);
 }
 
-int paths_confirm(struct paths *paths, const struct vip_instance *instance, const struct ip *peer,
-                  msec_t since, struct error *why)
+int paths_confirm(const struct vip_instance *instance, const struct ip *peer, msec_t since,
+                  struct error *why)
 {
-    struct path_table *table = paths->tables[slot_of(instance->settings)];
+    struct path_table *table = instance->path_table;
     struct path_result failure;
     int result = table ? path_table_confirm(table, peer, since, clock_now(), &failure) : 0;
     if (result == 0)
@@ -406,10 +405,9 @@ int paths_confirm(struct paths *paths, const struct vip_instance *instance, cons
 
 /* Status */
 
-void paths_check_readiness(const struct paths *paths, const struct vip_instance *instance,
-                           struct readiness *readiness)
+void paths_check_readiness(const struct vip_instance *instance, struct readiness *readiness)
 {
-    const struct path_table *table = paths->tables[slot_of(instance->settings)];
+    const struct path_table *table = instance->path_table;
     bool checked = false;
     for (size_t i = 0; i < instance->peer_count; i++)
         checked |= find_checking_peer(instance, &instance->peers[i]) != NULL;
@@ -450,7 +448,7 @@ int paths_describe(const struct paths *paths, json_t *status)
     static const struct path_table empty;
     const struct vip_config *config = paths->parts->config;
     for (size_t i = 0; i < config->instances.count; i++) {
-        const struct path_table *table = paths->tables[slot_of(&config->settings[i])];
+        const struct path_table *table = config->items[i].path_table;
         if (describe_table(table ? table : &empty,
                            json_array_get(json_object_get(status, "instances"), i)) < 0)
             return -ENOMEM;
@@ -467,7 +465,7 @@ int paths_new(struct paths **made, uv_loop_t *loop, const struct vip_parts *part
     if (!paths)
         return error_no_memory(error);
     paths->parts = parts;
-    paths->interval = CHECK_INTERVAL;
+    paths->interval = PATH_INTERVAL;
     int result = paths->fd = syn_open();
     if (result >= 0)
         result = watch_new(&paths->watch, loop, paths->fd, read_answers, paths);
@@ -493,8 +491,6 @@ void paths_free(struct paths *paths)
     timer_free(paths->timer);
     watch_free(paths->watch);
     fd_close(&paths->fd);
-    for (size_t i = 0; i < TABLE_SLOTS; i++)
-        free_table(&paths->tables[i]);
     warning_clear_prefix(WARNING_PREFIX);
     free(paths);
 }

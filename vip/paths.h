@@ -17,9 +17,8 @@ void paths_start(struct paths *paths);
 bool paths_receive(struct paths *paths, const struct instance_settings *settings,
                    const struct ip *peer, const uint8_t *payload, size_t size);
 /* Whether clients would reach that peer, by checks made from `since` on. -EINPROGRESS at first. */
-int paths_confirm(struct paths *paths, const struct vip_instance *instance, const struct ip *peer,
-                  msec_t since, struct error *why);
-void paths_check_readiness(const struct paths *paths, const struct vip_instance *instance,
-                           struct readiness *readiness);
+int paths_confirm(const struct vip_instance *instance, const struct ip *peer, msec_t since,
+                  struct error *why);
+void paths_check_readiness(const struct vip_instance *instance, struct readiness *readiness);
 /* Adds to the "instances" that vrrp_describe has put in the status. */
 int paths_describe(const struct paths *paths, json_t *status);

@@ -8,7 +8,7 @@ static void check_instance(const struct vip_instance *instance, struct readiness
     unsigned vrid = instance->settings->vrid;
 
     vrrp_check_readiness(instance->vrrp, readiness);
-    paths_check_readiness(instance->config->parts->paths, instance, readiness);
+    paths_check_readiness(instance, readiness);
     if (instance->master && !instance->holding)
         readiness_pend(readiness, "vrid %u: the VIP is not on its interface yet", vrid);
 

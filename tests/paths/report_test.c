@@ -8,9 +8,9 @@ static const struct endpoint VIP = {{AF_INET, {192, 0, 2, 100}}, 6443};
 /* As docs/protocols.md lays it out. */
 /* clang-format off */
 static const uint8_t REPORT[] = {
-    1, 5, 0, 0, 0, 0, 0, 0, 0, 7, 0, 0, 0x27, 0x10, 1,
-    2, 1, 0x19, 0x2c, 4, 192, 0, 2, 100, 0x19, 0x2b,
-    4, 0, 0, 0, 0, 0, 0,
+    1, 5, 0, 0, 0, 0, 0, 0, 0, 7, 0, 0, 0x27, 0x10, 3,
+    2, 3, 0x19, 0x2c, 4, 192, 0, 2, 100, 0x19, 0x2b,
+    4, 4, 0, 0, 0, 0, 0,
     2, 0, 0, 0, 0, 11, 1, 4, 192, 0, 2, 100, 0x19, 0x2b,
 };
 /* clang-format on */
@@ -21,9 +21,9 @@ START_TEST(a_report_has_its_layout)
     struct path_report report = {7,
                                  10000,
                                  true,
-                                 {REACH_NONE, VIP, true, 6444},
-                                 {REACH_FULL},
-                                 {{{2, 0, 0, 0, 0, 11}}, {VIP}, 1}};
+                                 {REACH_NONE, VIP, true, 6444, .unconfirmed = true},
+                                 {REACH_FULL, .vip_only = true},
+                                 {{{2, 0, 0, 0, 0, 11}}, {VIP}, 1, .holder_only = true}};
     uint8_t bytes[PATH_REPORT_MAX_SIZE] = {0};
     ck_assert_uint_eq(path_report_encode(bytes, &report), sizeof(REPORT));
     ck_assert_mem_eq(bytes, REPORT, sizeof(REPORT));

@@ -5,13 +5,20 @@
 
 #include <errno.h>
 
-enum { MAIN_PORT = 6443, EXTRA_PORT = 8132, INTERVAL = 500, BUDGET = 96 };
+enum {
+    MAIN_PORT = 6443,
+    EXTRA_PORT = 8132,
+    INTERVAL = PATH_INTERVAL,
+    LONG_INTERVAL = 2550,
+    BUDGET = 96
+};
 
 static struct sim_node {
     struct ip address;
     struct path_table table;
     msec_t phase;          /* when it starts, so that the nodes' checks do not coincide */
     uint16_t blocked_port; /* or 0 */
+    bool own_address_blocked, refuses;
     bool blind, paused, released;
 } nodes[3];
 
@@ -40,15 +47,18 @@ static bool arrives(void)
 static struct {
     struct ip from;
     struct endpoint endpoint;
+    bool accepted;
 } answers[BUDGET];
 static size_t answer_count;
 
 static int check(void *context, const struct path_peer *peer, const struct endpoint *endpoint)
 {
     const struct sim_node *from = context, *to = node_of(peer);
-    bool blocked = to->blocked_port == endpoint->port || (holder_blocked && to == holder);
+    bool blocked = to->blocked_port == endpoint->port || (holder_blocked && to == holder) ||
+                   (to->own_address_blocked && ip_equal(&endpoint->ip, &to->address));
     if (!blocked && !from->blind && !to->paused && arrives() && arrives()) {
         answers[answer_count].from = to->address;
+        answers[answer_count].accepted = !to->refuses;
         answers[answer_count++].endpoint = *endpoint;
     }
     return 0;
@@ -65,6 +75,11 @@ static void report(void *context, const struct path_peer *peer, const void *payl
         path_peer_on_report(sender, &decoded, now);
 }
 
+static void missed(void *context, const struct path_peer *peer)
+{
+    path_table_recheck(&((struct sim_node *)context)->table, &peer->address, now);
+}
+
 static void run_node(struct sim_node *node)
 {
     for_each_node (other) {
@@ -76,9 +91,10 @@ static void run_node(struct sim_node *node)
     }
     node->table.view.holds_vip = node == holder;
     answer_count = 0;
-    path_table_run(&node->table, &(struct path_actions){node, check, report}, BUDGET, now);
+    path_table_run(&node->table, &(struct path_actions){node, check, report, missed}, BUDGET, now);
     for (size_t i = 0; i < answer_count; i++)
-        path_table_on_answer(&node->table, &answers[i].from, &answers[i].endpoint, true, now);
+        path_table_on_answer(&node->table, &answers[i].from, &answers[i].endpoint,
+                             answers[i].accepted, now);
 }
 
 static void run_for(msec_t duration)
@@ -110,11 +126,21 @@ static void start(size_t count, uint64_t seed)
             .target = {.endpoints = {{vip, MAIN_PORT}, {vip, EXTRA_PORT}}, .count = 2},
             .ipv4 = node->address,
             .interval = INTERVAL,
+            .phase = node->phase,
         };
     }
     run_for(SECONDS(2) + (msec_t)rng_below(&rng, INTERVAL));
     for_each_node (node)
         ck_assert_int_eq(node->table.verdict.reach, REACH_FULL);
+}
+
+static void stretch_interval(void)
+{
+    for_each_node (node) {
+        node->table.view.interval = LONG_INTERVAL;
+        node->table.view.phase = (msec_t)rng_below(&rng, LONG_INTERVAL);
+    }
+    run_for(LONG_INTERVAL);
 }
 
 static void stop(void)
@@ -162,6 +188,8 @@ END_TEST
 START_TEST(a_firewall_that_comes_and_goes_on_all_nodes_moves_nothing)
 {
     start(2 + _i % 2, _i);
+    if (_i >= 8)
+        stretch_interval();
     for (int blocked = 1; blocked >= 0; blocked--) {
         for_each_node (node) {
             node->blocked_port = blocked ? MAIN_PORT : 0;
@@ -277,11 +305,80 @@ START_TEST(a_fault_that_follows_the_vip_does_not_keep_it_moving)
 }
 END_TEST
 
+START_TEST(a_long_interval_is_paid_only_to_notice)
+{
+    start(2 + _i % 2, _i);
+    stretch_interval();
+    nodes[0].blocked_port = MAIN_PORT;
+    run_for(LONG_INTERVAL + SECONDS(3));
+    ck_assert_uint_eq(moves, 1);
+}
+END_TEST
+
+START_TEST(the_one_node_that_all_firewalls_admit_is_untested)
+{
+    start(3, _i);
+    nodes[1].blind = nodes[2].blind = true;
+    assert_nobody_yields(SECONDS(10));
+    ck_assert_int_eq(nodes[0].table.verdict.reach, REACH_UNTESTED);
+    ck_assert(!path_table_doubts(&nodes[1].table, nodes[1].table.peers[0]));
+}
+END_TEST
+
+START_TEST(two_blocked_nodes_of_three_yield_to_the_third)
+{
+    start(3, _i);
+    nodes[0].blocked_port = nodes[1].blocked_port = _i % 2 ? MAIN_PORT : EXTRA_PORT;
+    run_for(3500);
+    ck_assert(holder == &nodes[2] && moves == 1 && nodes[1].table.yields);
+}
+END_TEST
+
+START_TEST(a_pass_at_the_vip_outweighs_the_own_address_and_condemns_no_backup)
+{
+    start(2 + _i % 2, _i);
+    for_each_node (node) {
+        struct path_target *target = &node->table.view.target;
+        *target =
+            (struct path_target){.endpoints = {{node->address, MAIN_PORT}, target->endpoints[0]},
+                                 .count = node == holder ? 2 : 1,
+                                 .holder_only = true};
+        node->own_address_blocked = node == holder || _i >= 2;
+    }
+    assert_nobody_yields(SECONDS(10));
+    ck_assert_int_eq(holder->table.verdict.reach, REACH_FULL);
+    ck_assert_int_eq(confirm(), 0);
+
+    holder->blocked_port = MAIN_PORT;
+    run_for(SECONDS(5));
+    ck_assert_uint_eq(moves, _i < 2);
+}
+END_TEST
+
+START_TEST(refusals_are_excused_only_until_a_node_has_been_reached)
+{
+    start(3, 0);
+    for_each_node (node) {
+        path_table_clear(&node->table);
+        node->table = (struct path_table){node->table.view};
+        node->table.view.may_refuse = true;
+    }
+    const enum reach verdicts[] = {REACH_UNTESTED, REACH_FULL, REACH_NONE};
+    for (size_t i = 0; i < ARRAY_SIZE(verdicts); i++) {
+        for_each_node (node)
+            node->refuses = verdicts[i] != REACH_FULL;
+        assert_nobody_yields(SECONDS(10));
+        for_each_node (node)
+            ck_assert_int_eq(node->table.verdict.reach, verdicts[i]);
+    }
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, NULL, stop);
     tcase_add_loop_test(tests, a_blocked_holder_yields_in_time_and_recovers, 0, 8);
-    tcase_add_loop_test(tests, a_firewall_that_comes_and_goes_on_all_nodes_moves_nothing, 0, 8);
+    tcase_add_loop_test(tests, a_firewall_that_comes_and_goes_on_all_nodes_moves_nothing, 0, 64);
     tcase_add_loop_test(tests, an_hour_of_loss_moves_nothing_and_a_blocked_holder_still_yields_once,
                         0, 2);
     tcase_add_loop_test(tests, a_node_that_reaches_nobody_condemns_nobody, 0, 4);
@@ -291,4 +388,10 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_paused_machine_is_not_found_unreachable);
     tcase_add_test(tests, a_peer_that_stops_reporting_is_not_known_to_be_better);
     tcase_add_loop_test(tests, a_fault_that_follows_the_vip_does_not_keep_it_moving, 0, 2);
+    tcase_add_loop_test(tests, a_long_interval_is_paid_only_to_notice, 0, 8);
+    tcase_add_loop_test(tests, the_one_node_that_all_firewalls_admit_is_untested, 0, 4);
+    tcase_add_loop_test(tests, two_blocked_nodes_of_three_yield_to_the_third, 0, 4);
+    tcase_add_loop_test(tests, a_pass_at_the_vip_outweighs_the_own_address_and_condemns_no_backup,
+                        0, 4);
+    tcase_add_test(tests, refusals_are_excused_only_until_a_node_has_been_reached);
 }

@@ -139,6 +139,7 @@ START_TEST(the_digest_covers_shared_settings_alone)
     uint64_t digest = load_text(MINIMAL)->digest;
     ck_assert(load_text(OWN("workers: 1, http: off, vrrp: {priority: 9}"))->digest == digest);
     ck_assert(load_text(INSTANCE(PASSWORD("other") ", interface: eth9"))->digest == digest);
+    ck_assert(load_text(OWN("failover: {checkVIP: false}"))->digest == digest);
     ck_assert(load_text(OWN("algorithm: failover"))->digest != digest);
     ck_assert(load_text(INSTANCE(REQUIRED ", unicastPeers: [192.0.2.1]"))->digest != digest);
 }
