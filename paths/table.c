@@ -132,13 +132,11 @@ static bool has_failed(const struct path_check *check)
     return check->unanswered > PATH_FALL;
 }
 
-struct path_peer *path_table_recheck(struct path_table *table, const struct ip *address,
-                                     msec_t since)
+void path_table_recheck(struct path_table *table, const struct mac *mac, msec_t now)
 {
-    struct path_peer *peer = path_table_find(table, address);
-    if (peer)
-        peer->asked_at = MAX(peer->asked_at, since);
-    return peer;
+    for_each_path_peer (peer, table)
+        if (memcmp(&peer->report.target.mac, mac, sizeof(*mac)) == 0)
+            peer->asked_at = now;
 }
 
 /* While a move is being decided, the checks go at full pace however many there are. */
@@ -381,9 +379,10 @@ static void judge(struct path_table *table, msec_t now)
 int path_table_confirm(struct path_table *table, const struct ip *address, msec_t since, msec_t now,
                        struct path_result *failure)
 {
-    struct path_peer *peer = path_table_recheck(table, address, since);
+    struct path_peer *peer = path_table_find(table, address);
     if (!peer)
         return 0;
+    peer->asked_at = MAX(peer->asked_at, since);
     msec_t failed_at = 0;
     for_each_check (check, peer) {
         if (!is_made(table, peer, check))

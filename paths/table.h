@@ -101,9 +101,8 @@ void path_peer_on_report(struct path_peer *peer, const struct path_report *repor
 void path_table_on_answer(struct path_table *table, const struct ip *address,
                           const struct endpoint *endpoint, bool accepted, msec_t sent_at);
 
-/* Has that peer's checks repeated, if they are older than `since`. NULL if there is none. */
-struct path_peer *path_table_recheck(struct path_table *table, const struct ip *address,
-                                     msec_t since);
+/* Brings a peer's checks forward. It goes by MAC, since its address differs between subnets. */
+void path_table_recheck(struct path_table *table, const struct mac *mac, msec_t now);
 
 /* The best verdict on any node but `except`, which may be NULL. */
 enum reach path_table_best(const struct path_table *table, const struct path_peer *except);

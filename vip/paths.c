@@ -194,7 +194,7 @@ static void recheck_peer(void *context, const struct path_peer *peer)
     const struct vip_config *config = run->instance->config;
     for (size_t i = 0; i < config->instances.count; i++)
         if (config->items[i].path_table)
-            path_table_recheck(config->items[i].path_table, &peer->address, run->now);
+            path_table_recheck(config->items[i].path_table, &peer->report.target.mac, run->now);
 }
 
 /* NULL if there is none. */

@@ -77,7 +77,7 @@ static void report(void *context, const struct path_peer *peer, const void *payl
 
 static void missed(void *context, const struct path_peer *peer)
 {
-    path_table_recheck(&((struct sim_node *)context)->table, &peer->address, now);
+    path_table_recheck(&((struct sim_node *)context)->table, &peer->report.target.mac, now);
 }
 
 static void run_node(struct sim_node *node)
@@ -123,7 +123,9 @@ static void start(size_t count, uint64_t seed)
         node->address = (struct ip){AF_INET, {192, 0, 2, 11 + (node - nodes)}};
         node->phase = now + (msec_t)rng_below(&rng, INTERVAL);
         node->table.view = (struct path_view){
-            .target = {.endpoints = {{vip, MAIN_PORT}, {vip, EXTRA_PORT}}, .count = 2},
+            .target = {.mac = {{2, 0, 0, 0, 0, node - nodes}},
+                       .endpoints = {{vip, MAIN_PORT}, {vip, EXTRA_PORT}},
+                       .count = 2},
             .ipv4 = node->address,
             .interval = INTERVAL,
             .phase = node->phase,
