@@ -99,7 +99,8 @@ def test_a_successor_that_cannot_install_its_rules_is_passed_over(lab, vip, fami
 @pytest.mark.parametrize("ipv6", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_successor_that_cannot_reach_the_holder_on_the_vips_link(lab, ipv6):
     shape = shapes.VrrpElsewhere(lab, lab.controllers[:2], ipv6=ipv6, unicast=True)
-    cluster = shape.start(backends=[lab.server(lab.c3).endpoint])
+    # The standing checks of the VIP would refuse too, and race the handover's own for the message.
+    cluster = shape.start(backends=[lab.server(lab.c3).endpoint], failover={"checkVIP": False})
     holder = cluster.daemons[cluster.settle()]
     successor, = cluster.others(holder.host)
     wait_for_peers(cluster.daemons.values())
