@@ -148,6 +148,9 @@ class Suite:
                 background.append(pool.submit(lint.clang_tidy, self.report, directory("asan")))
             if stages and not self.attempt("build", lambda: build("asan", "cplb")):
                 stages = []
+            if self.selection.slow and "cluster" in stages:
+                # The tests with the most instances need it, and would time out building it.
+                self.attempt("release build", lambda: build("release", "cplb"))
             beside = pool.submit(self.beside_cluster_tests, stages)
             for stage in stages:
                 if stage != "cluster":

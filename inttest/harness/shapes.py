@@ -72,6 +72,8 @@ class Shape:
 
     def add_nic(self, host: Host, lan: int, number: int = 0) -> None:
         host.wire(1, lan)
+        # With a tentative link-local address it would reach no neighbour for its first 2 s.
+        host.sysctl("net.ipv6.conf.eth1.accept_dad", 0)
         host.ip("link set eth1 up",
                 f"address add {self.assignment(number or host.number, lan, 'eth1')}")
 
