@@ -1,6 +1,5 @@
 #include "spec/kept.h"
 
-#include "base/cleanup.h"
 #include "base/json.h"
 #include "base/text.h"
 
@@ -111,7 +110,7 @@ static int load_external(struct external_settings *external, const json_t *saved
 {
     const json_t *reload = json_object_get(saved, "reload");
     size_t count = json_array_size(reload);
-    AUTO_FREE char **words = calloc(count + 1, sizeof *words);
+    char **words = calloc(count + 1, sizeof *words);
 
     if (!words)
         return -ENOMEM;
@@ -122,10 +121,12 @@ static int load_external(struct external_settings *external, const json_t *saved
         .type = load_name(saved, "type", external_names, bad),
         .path = (char *)json_string_value(json_object_get(saved, "path")),
         .port = load_number(saved, "port", 1, UINT16_MAX, bad),
-        .reload = count ? words : NULL,
+        .reload = words,
     };
     *bad |= borrowed.type != EXTERNAL_NONE && !borrowed.path;
-    return spec_copy_external(external, &borrowed);
+    int result = spec_copy_external(external, &borrowed);
+    free(words);
+    return result;
 }
 
 static void load_balancing(struct spec *spec, const json_t *saved, bool *bad)
