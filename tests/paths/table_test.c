@@ -45,8 +45,8 @@ static bool arrives(void)
 
 /* The table counts a check once the action has returned, so answers wait until after the run. */
 static struct {
-    struct ip from;
     struct endpoint endpoint;
+    struct ip from;
     bool accepted;
 } answers[BUDGET];
 static size_t answer_count;
