@@ -13,6 +13,7 @@ sources += files(
   'fd_store.c',
   'file.c',
   'hmac.c',
+  'ip_header.c',
   'json.c',
   'json_file.c',
   'listener.c',

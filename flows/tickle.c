@@ -1,11 +1,10 @@
 #include "flows/tickle.h"
 
 #include "base/checksum.h"
+#include "base/ip_header.h"
 #include "flows/set.h"
 
 #include <errno.h>
-#include <linux/ip.h>
-#include <netinet/ip6.h>
 #include <netinet/tcp.h>
 #include <string.h>
 
@@ -26,7 +25,7 @@ static const msec_t round_starts[TICKLE_ROUNDS] = {0, 750, 2000, 4500};
 enum { FIRST_ACK_LEAD = 100 };
 enum { RULES_DELAY = 30 };
 
-enum { MAX_CLIENTS = 4 * MAX_FLOWS, HOP_LIMIT = 64, DONT_FRAGMENT = 0x4000 };
+enum { MAX_CLIENTS = 4 * MAX_FLOWS };
 
 struct tickle_client {
     struct list link;
@@ -174,20 +173,10 @@ size_t tickle_write(uint8_t packet[TICKLE_PACKET_MAX], const struct tickle_ack *
 
     if (to->family == AF_INET) {
         /* The kernel fills in the identification and the checksum. */
-        struct iphdr ip = {.version = 4, .ihl = 5, .ttl = HOP_LIMIT, .protocol = IPPROTO_TCP};
-        ip.tot_len = htons(sizeof(ip) + size);
-        ip.frag_off = htons(DONT_FRAGMENT);
-        memcpy(&ip.saddr, from->bytes, sizeof(ip.saddr));
-        memcpy(&ip.daddr, to->bytes, sizeof(ip.daddr));
+        struct iphdr ip = ipv4_header_for_tcp(from, to, size);
         end = mempcpy(packet, &ip, sizeof(ip));
     } else {
-        struct ip6_hdr ip = {0};
-        ip.ip6_flow = htonl(6U << 28);
-        ip.ip6_plen = htons(size);
-        ip.ip6_nxt = IPPROTO_TCP;
-        ip.ip6_hlim = HOP_LIMIT;
-        memcpy(&ip.ip6_src, from->bytes, sizeof(ip.ip6_src));
-        memcpy(&ip.ip6_dst, to->bytes, sizeof(ip.ip6_dst));
+        struct ip6_hdr ip = ipv6_header_for_tcp(from, to, size);
         end = mempcpy(packet, &ip, sizeof(ip));
     }
     return (uint8_t *)mempcpy(end, &segment, size) - packet;

@@ -2,18 +2,17 @@
 
 #include "base/checksum.h"
 #include "base/datagram.h"
+#include "base/ip_header.h"
 #include "base/path_check.h"
 #include "base/util.h"
 
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/if_packet.h>
-#include <linux/ip.h>
 #include <net/ethernet.h>
-#include <netinet/ip6.h>
 #include <netinet/tcp.h>
 
-enum { DONT_FRAGMENT = 0x4000, HOP_LIMIT = 64, WINDOW = 64240, MSS = 1220, HEADERS_MAX = 80 };
+enum { WINDOW = 64240, MSS = 1220, HEADERS_MAX = 80 };
 
 struct syn_segment {
     struct tcphdr header;
@@ -61,21 +60,11 @@ static void write_ip_header(struct writer *writer, const struct flow *flow, size
 {
     const struct ip *from = &flow->client.ip, *to = &flow->service.ip;
     if (to->family == AF_INET6) {
-        struct ip6_hdr ip = {0};
-        ip.ip6_flow = htonl(6U << 28);
-        ip.ip6_plen = htons(payload_size);
-        ip.ip6_nxt = IPPROTO_TCP;
-        ip.ip6_hlim = HOP_LIMIT;
-        memcpy(&ip.ip6_src, from->bytes, sizeof(ip.ip6_src));
-        memcpy(&ip.ip6_dst, to->bytes, sizeof(ip.ip6_dst));
+        struct ip6_hdr ip = ipv6_header_for_tcp(from, to, payload_size);
         write_bytes(writer, &ip, sizeof(ip));
         return;
     }
-    struct iphdr ip = {.version = 4, .ihl = 5, .ttl = HOP_LIMIT, .protocol = IPPROTO_TCP};
-    ip.tot_len = htons(sizeof(ip) + payload_size);
-    ip.frag_off = htons(DONT_FRAGMENT);
-    memcpy(&ip.saddr, from->bytes, sizeof(ip.saddr));
-    memcpy(&ip.daddr, to->bytes, sizeof(ip.daddr));
+    struct iphdr ip = ipv4_header_for_tcp(from, to, payload_size);
     ip.check = htons(ip_checksum(&ip, sizeof(ip), 0, NULL, NULL));
     write_bytes(writer, &ip, sizeof(ip));
 }
