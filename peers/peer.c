@@ -133,6 +133,11 @@ msec_t peer_quiet_at(const struct peer *peer)
     return peer->heard_at + 5 * peer->last_heartbeat.period / 2;
 }
 
+bool peer_advertises(const struct peer *peer, msec_t now)
+{
+    return now - peer->off_channel_at < 3 * peer->advert_interval;
+}
+
 bool peer_is_present(const struct peer *peer, msec_t now)
 {
     return peer->state == SESSION_UP &&
@@ -184,8 +189,7 @@ bool peer_is_blocked(const struct peer *peer, msec_t now)
         return true;
     if (!peer_is_missing(peer))
         return false;
-    if (!peer->found_dead && peer->off_channel_at > peer->state_since &&
-        now - peer->off_channel_at < 3 * peer->advert_interval)
+    if (!peer->found_dead && peer->off_channel_at > peer->state_since && peer_advertises(peer, now))
         return true;
     return !refuses_port(peer, now) &&
            now - MAX(peer->state_since, peer->answered_at) <= ANSWER_MEMORY;

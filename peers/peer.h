@@ -98,6 +98,8 @@ bool peer_has_address(const struct peer *peer, const struct ip *address);
 msec_t peer_last_seen(const struct peer *peer);
 /* The instant at which two heartbeats in a row have been missed. */
 msec_t peer_quiet_at(const struct peer *peer);
+/* Its last advert is less than three of its intervals old. */
+bool peer_advertises(const struct peer *peer, msec_t now);
 /* In a session, and heard lately enough to be counted on. */
 bool peer_is_present(const struct peer *peer, msec_t now);
 /* Present, and for the last second without a break. */

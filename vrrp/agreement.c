@@ -264,8 +264,7 @@ bool agreement_needs_alternate(const struct vrrp_instance *instance, const struc
 
 static bool advertises(const struct peer *peer, msec_t now)
 {
-    return peer->advert_priority != PRIORITY_RESIGN &&
-           now - peer->off_channel_at < 3 * peer->advert_interval;
+    return peer->advert_priority != PRIORITY_RESIGN && peer_advertises(peer, now);
 }
 
 static bool is_living(const struct peer *peer, msec_t now)

@@ -80,9 +80,8 @@ bool holders_have_agreeing_peer(const struct holders *holders, const struct rout
                                 const char *spec_digest, msec_t now)
 {
     for_each_peer (peer, &router->peers) {
-        bool agrees = peer->state == SESSION_UP
-                          ? strcmp(peer->info.spec_digest, spec_digest) == 0
-                          : still_advertises(peer->off_channel_at, peer->advert_interval, now);
+        bool agrees = peer->state == SESSION_UP ? strcmp(peer->info.spec_digest, spec_digest) == 0
+                                                : peer_advertises(peer, now);
 
         for (size_t i = 0; i < MAX_MISMATCHES; i++)
             agrees &= !is_recent(&holders->mismatches[i], now) ||
@@ -114,8 +113,7 @@ static msec_t last_seen_as_master(const struct peer *peer, msec_t now)
         return peer->master_at;
     if (peer_is_present(peer, now))
         return peer->last_heartbeat.role == ROLE_MASTER ? peer->heard_at : LONG_AGO;
-    if (peer->advert_priority != PRIORITY_RESIGN &&
-        still_advertises(peer->off_channel_at, peer->advert_interval, now))
+    if (peer->advert_priority != PRIORITY_RESIGN && peer_advertises(peer, now))
         return peer->off_channel_at;
     return LONG_AGO;
 }

@@ -52,8 +52,7 @@ static const char *peer_state(const struct router *router, const struct peer *pe
         return "dead";
     if (peer_is_present(peer, now))
         return role_name(peer->last_heartbeat.role);
-    if (peer->advert_priority != PRIORITY_RESIGN &&
-        now - peer->off_channel_at < 3 * peer->advert_interval &&
+    if (peer->advert_priority != PRIORITY_RESIGN && peer_advertises(peer, now) &&
         (peer->split_brain || ip_equal(&peer->address, &router->holder)))
         return "master";
     if (peer->state == SESSION_UP)
@@ -302,7 +301,7 @@ static void warn_of_lost_peer(const struct vrrp_instance *instance, const struct
     const struct ip *address = &peer->address;
     const struct fault silent = {FAULT_PEER_SILENT, *address};
     unsigned port = instance->vrrp->channel.port;
-    bool advertises = now - peer->off_channel_at < 3 * peer->advert_interval;
+    bool advertises = peer_advertises(peer, now);
     /* Its last adverts may come just after its goodbye, but one that has started again goes on. */
     bool has_left = peer_is_cplb(peer) && peer->last_heartbeat.role == ROLE_FAULT &&
                     (!advertises || peer->off_channel_at - peer->heard_at < HOLD_DOWN);
