@@ -35,7 +35,6 @@ struct candidate {
     unsigned progress;
 
     struct trial *trial;
-    bool trial_passed;
 
     enum peers_state { PEERS_BEHIND, PEERS_AWAITED, PEERS_AGREED, PEERS_TIMED_OUT } peers;
     struct error peers_cause;
@@ -159,8 +158,7 @@ static void on_trial_changed(void *context)
 {
     struct candidate *candidate = context;
 
-    candidate->trial_passed = trial_outcome(candidate->trial, NULL) == 0;
-    candidate->progress += candidate->trial_passed;
+    candidate->progress += !candidate_awaits_backends(candidate);
     notify(candidate);
 }
 
@@ -217,7 +215,6 @@ static int start(struct candidate *candidate, const struct spec *in_force, struc
                              candidate, error);
     if (result < 0)
         return result;
-    candidate->trial_passed = trial_outcome(candidate->trial, NULL) == 0;
     if (!spec_agreed_equal(candidate->wanted, in_force)) {
         candidate->peers = PEERS_AWAITED;
         candidate->seeking_peers = true;
@@ -239,7 +236,6 @@ int candidate_new(struct candidate **made, const struct candidate_options *optio
     }
     candidate->options = *options;
     candidate->wanted = wanted;
-    candidate->trial_passed = true;
     candidate->peers = PEERS_AGREED;
 
     int result = start(candidate, in_force, error);
@@ -279,7 +275,7 @@ int candidate_outcome(const struct candidate *candidate, struct error *error)
 
 bool candidate_awaits_backends(const struct candidate *candidate)
 {
-    return !candidate->trial_passed;
+    return trial_outcome(candidate->trial, NULL) < 0;
 }
 
 unsigned candidate_progress(const struct candidate *candidate)
@@ -344,8 +340,7 @@ static int plan(const struct candidate *candidate, struct spec *next, json_t **w
     struct error cause;
 
     plan_links(candidate, next, waiting);
-    if (!candidate->trial_passed) {
-        trial_outcome(candidate->trial, &cause);
+    if (trial_outcome(candidate->trial, &cause) < 0) {
         if (spec_copy(&before, next) < 0 || trial_hold_back(next, candidate->old) < 0)
             json_list_add(waiting, NULL);
         add_differences(waiting, next, &before, cause.message, false);

@@ -86,14 +86,6 @@ static void read_files(void *context)
     spec_parse(&job->spec, job->role, job->sources, job->count, NULL, &job->report);
 }
 
-static bool backends_differ(const struct spec *a, const struct spec *b)
-{
-    for (size_t i = 0; i < a->backend_count && a->backend_count == b->backend_count; i++)
-        if (!host_port_equal(&a->backends[i], &b->backends[i]))
-            return true;
-    return a->backend_count != b->backend_count;
-}
-
 /* The spec's own warnings, and what of it a reload passes by. */
 static json_t *make_notes(const struct reload *reload, const struct read_job *job)
 {
@@ -104,7 +96,7 @@ static json_t *make_notes(const struct reload *reload, const struct read_job *jo
         json_list_add(&notes,
                       text_to_json(TEXT("%s cannot be read again, so its first content stays",
                                         job->skipped)));
-    if (backends_differ(reload->in_force, job->spec) &&
+    if (!spec_backends_equal(reload->in_force, job->spec) &&
         balancer_routes_are_overridden(reload->options.balancer))
         json_list_add(&notes, json_string("the new backends are not in use: `routes set` overrides "
                                           "them until `cplb routes reset`"));

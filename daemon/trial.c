@@ -10,6 +10,7 @@
 #include "backends/prober.h"
 #include "base/listening.h"
 #include "base/text.h"
+#include "spec/change.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -61,20 +62,10 @@ static bool same_checks(const struct health_settings *a, const struct health_set
     return a->type == b->type && a->timeout == b->timeout && strcmp(a->path, b->path) == 0;
 }
 
-static bool same_backends(const struct spec *a, const struct spec *b)
-{
-    if (a->backend_count != b->backend_count || a->backends_origin != b->backends_origin)
-        return false;
-    for (size_t i = 0; i < a->backend_count; i++) {
-        if (!host_port_equal(&a->backends[i], &b->backends[i]))
-            return false;
-    }
-    return true;
-}
-
 static bool needs_trial(const struct spec *a, const struct spec *b)
 {
-    return a->api_port != b->api_port || !same_backends(a, b) ||
+    return a->api_port != b->api_port || !spec_backends_equal(a, b) ||
+           a->backends_origin != b->backends_origin ||
            !same_checks(&a->balance.health, &b->balance.health) || is_direct(a) != is_direct(b) ||
            (a->role == SPEC_AGENT && (!host_port_equal(&a->agent.server, &b->agent.server) ||
                                       a->agent.use_proxy != b->agent.use_proxy));

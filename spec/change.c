@@ -65,6 +65,16 @@ const struct instance_settings *spec_find_instance(const struct spec *spec,
 
 /* Keeping the old */
 
+bool spec_backends_equal(const struct spec *a, const struct spec *b)
+{
+    if (a->backend_count != b->backend_count)
+        return false;
+    for (size_t i = 0; i < a->backend_count; i++)
+        if (!host_port_equal(&a->backends[i], &b->backends[i]))
+            return false;
+    return true;
+}
+
 bool spec_interfaces_equal(const struct instance_settings *a, const struct instance_settings *b)
 {
     return strcmp(a->interface.name, b->interface.name) == 0 &&

@@ -12,6 +12,7 @@ void spec_match_instances(struct spec *spec, const struct spec *old);
 const struct instance_settings *spec_find_instance(const struct spec *spec,
                                                    const struct instance_settings *like);
 
+bool spec_backends_equal(const struct spec *a, const struct spec *b);
 bool spec_interfaces_equal(const struct instance_settings *a, const struct instance_settings *b);
 /* The interface, and the addresses that adverts go from and to. */
 bool spec_links_equal(const struct instance_settings *a, const struct instance_settings *b);
