@@ -43,7 +43,7 @@ struct spec {
     uint16_t api_port; /* the API servers' own */
     uint16_t vip_port; /* where clients find them on the VIP */
     uint16_t proxy_port;
-    bool disable_load_balancer, expose_proxy_port;
+    bool disable_load_balancer, expose_proxy_port, spread;
 
     struct instance_settings *instances;
     size_t instance_count;
