@@ -21,7 +21,7 @@ class Task:
     host: Host
     address: str
     port: int
-    backend: str
+    backends: Sequence[str]
     workers: int
 
 
@@ -45,7 +45,8 @@ class Cplb(Contender):
         # Without capabilities, the limits on pipes hold for it as for any user.
         return [*self.prefix,
                 "setpriv", "--bounding-set=-all", "--inh-caps=-all", self.binary, "proxy",
-                "--listen", f"{task.address}:{task.port}", "--backend", task.backend,
+                "--listen", f"{task.address}:{task.port}",
+                *(f"--backend={backend}" for backend in task.backends),
                 "--workers", task.workers, "--health", "none", "--run-dir", directory,
                 "--state-dir", directory]
 
@@ -70,6 +71,9 @@ class HAProxy(Peer):
                           f"{self.buffer_kib} KiB"])
 
     def command(self, task: Task) -> list[Word]:
+        check = " check" * (len(task.backends) > 1)
+        servers = "".join(f"    server s{number} {backend}{check}\n"
+                          for number, backend in enumerate(task.backends))
         return ["haproxy", "-db", "-f", task.host.write(f"haproxy-{task.port}.cfg", f"""
 global
     nbthread {task.workers}
@@ -88,8 +92,8 @@ defaults
     timeout server 1h
 listen api
     bind {task.address}:{task.port}
-    server only {task.backend}
-""")]
+    balance roundrobin
+{servers}""")]
 
 
 def nginx_command(host: Host, name: str, workers: int, body: str, modules: str = "") -> list[Word]:
@@ -119,11 +123,13 @@ class Nginx(Peer):
                           f"{self.buffer_kib} KiB"])
 
     def command(self, task: Task) -> list[Word]:
+        servers = "".join(f"server {backend};" for backend in task.backends)
         return nginx_command(task.host, f"nginx-{task.port}", task.workers, f"""
 stream {{
+    upstream api {{ {servers} }}
     server {{
         listen {task.address}:{task.port} backlog=65535 reuseport;
-        proxy_pass {task.backend};
+        proxy_pass api;
         proxy_buffer_size {self.buffer_kib}k;
         proxy_timeout 1h;
     }}
@@ -148,7 +154,7 @@ class Dnat(Contender):
 {table} {{
     chain arriving {{
         type nat hook prerouting priority dstnat
-        tcp dport {task.port} dnat to {task.backend}
+        tcp dport {task.port} dnat to {task.backends[0]}
     }}
     chain leaving {{
         type nat hook postrouting priority srcnat

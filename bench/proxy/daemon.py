@@ -63,7 +63,7 @@ def _cluster(stand: Stand, hosts: Sequence[Host], spec: Spec) -> Iterator[list[D
 
 
 def _spec_for_load(stand: Stand) -> Spec:
-    return make_spec(backends=[stand.web], health={"type": "tcp"}, workers=1,
+    return make_spec(backends=[stand.web.endpoint], health={"type": "tcp"}, workers=1,
                      vrrp={"advertInterval": "100ms"})
 
 

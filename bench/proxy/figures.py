@@ -29,13 +29,13 @@ class Figure:
         peers = [peer for peer in PEERS if peer in self.samples]
         return (min if self.less_is_better else max)(peers, key=self.median) if peers else None
 
-    def advantages(self, other: str | None) -> list[float]:
+    def advantages(self, other: str | None, ours: str = OURS) -> list[float]:
         """In each round, how many times better cplb was."""
-        if not self.compared or other is None or not {OURS, other} <= self.samples.keys():
+        if not self.compared or other is None or not {ours, other} <= self.samples.keys():
             return []
-        return [theirs / ours if self.less_is_better else ours / theirs
-                for ours, theirs in zip(self.samples[OURS], self.samples[other], strict=True)
-                if ours > 0 and theirs > 0]
+        return [theirs / own if self.less_is_better else own / theirs
+                for own, theirs in zip(self.samples[ours], self.samples[other], strict=True)
+                if own > 0 and theirs > 0]
 
 
 @dataclass

@@ -8,7 +8,8 @@ from .contenders import Contender
 from .cost import for_bulk, for_requests, with_dnat
 from .figures import Figure, Table
 from .load import Caller, Downloads, latencies, wrk_running
-from .stand import LARGE_ANSWER_SIZE, Running, Stand, rotated
+from .stand import Running, Stand, rotated
+from .web import LARGE_ANSWER_SIZE
 
 ROUNDS = 5
 SLICES, SLICE_SECONDS = 20, 0.02
@@ -47,7 +48,7 @@ def latency(stand: Stand, table: Table) -> None:
     large = with_dnat(stand, for_bulk(stand, table))
     _alone(stand, small, _figures(table, "alone"), "/")
     _beside(stand, small, _figures(table, "beside 64 connections"),
-            lambda proxy: wrk_running(stand, proxy.url(), 64))
+            lambda proxy: wrk_running(stand.client, proxy.url(), 64))
     _beside(stand, large, _figures(table, "beside 4 downloads"),
             lambda proxy: Downloads(stand.client, proxy, 4))
     _alone(stand, large, _figures(table, f"for {LARGE_ANSWER_SIZE >> 10} KiB"), "/large")

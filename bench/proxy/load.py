@@ -12,8 +12,9 @@ from contextlib import contextmanager
 
 from inttest.harness import NamespaceHost, Process, wait_until
 
-from .stand import ANSWER_SIZE, Running, Stand, listens
+from .stand import Running, Stand
 from .usage import catches
+from .web import ANSWER_SIZE, listens
 
 MICROSECONDS = {"us": 1, "ms": 1e3, "s": 1e6}
 IPERF_PORT = 5201
@@ -26,11 +27,12 @@ def _find(pattern: str, output: str) -> re.Match[str]:
 
 
 @contextmanager
-def wrk_running(stand: Stand, url: str, connections: int, close: bool = False) -> Iterator[Process]:
+def wrk_running(client: NamespaceHost, url: str, connections: int, close: bool = False,
+                most_seconds: float = 60) -> Iterator[Process]:
     """Its own durations are whole seconds, so it is interrupted instead, and then reports."""
-    process = stand.client.spawn("wrk", "--threads=1", f"--connections={connections}",
-                                 "--duration=60", "--timeout=20", "--latency",
-                                 *["--header=Connection: close"] * close, url)
+    process = client.spawn("wrk", "--threads=1", f"--connections={connections}",
+                           f"--duration={most_seconds:.0f}", "--timeout=20", "--latency",
+                           *["--header=Connection: close"] * close, url)
 
     def has_started() -> bool:
         assert process.poll() is None, f"wrk has exited:\n{process.log()}"
@@ -52,7 +54,7 @@ def wrk_running(stand: Stand, url: str, connections: int, close: bool = False) -
 
 def latencies(stand: Stand, url: str) -> tuple[float, float]:
     """The p50 and p99 of one request after another, in microseconds."""
-    with wrk_running(stand, url, 1) as process:
+    with wrk_running(stand.client, url, 1) as process:
         time.sleep(0.3)
 
     def percentile(rank: int) -> float:
@@ -132,14 +134,15 @@ class OpenClients:
     def storm(self, address: str, port: int, at_once: int = 0, path: str = "/") -> int:
         """Each connects, asks, and reads a kilobyte of the answer. Returns how many failed."""
         at_once = at_once or len(self.sockets)
-        return sum(_storm(self.sockets[start:start + at_once], (address, port), request(path))
+        return sum(storm(self.sockets[start:start + at_once], (address, port), request(path))
                    for start in range(0, len(self.sockets), at_once))
 
 
-def _storm(clients: list[socket.socket], target: tuple[str, int], question: bytes) -> int:
+def storm(clients: list[socket.socket], target: tuple[str, int], question: bytes,
+          timeout: float = 20) -> int:
     waiting = {client.fileno(): client for client in clients}
     received = dict.fromkeys(waiting, 0)
-    deadline = time.monotonic() + 20
+    deadline = time.monotonic() + timeout
     with select.epoll() as poller:
         for client in clients:
             client.connect_ex(target)

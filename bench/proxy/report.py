@@ -5,7 +5,7 @@ import os
 import platform
 import re
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import median
 
@@ -33,25 +33,23 @@ def _cell(figure: Figure, contender: str) -> str:
     return number(figure.median(contender)) + _spread(samples, number) * figure.headline
 
 
+def ratio(advantages: Sequence[float]) -> str:
+    return f"{median(advantages):.2f}x{_spread(advantages, '{:.2f}'.format)}" if advantages else ""
+
+
 def _ratio(advantages: Sequence[float]) -> str:
-    if not advantages:
-        return ""
-    advantage = median(advantages)
-    loss = ", a loss" * (round(advantage, 2) < 1)
-    return f"{advantage:.2f}x{_spread(advantages, '{:.2f}'.format)}{loss}"
+    loss = bool(advantages) and round(median(advantages), 2) < 1
+    return ratio(advantages) + ", a loss" * loss
 
 
-def markdown(table: Table) -> str:
-    seen = dict.fromkeys(contender for figure in table for contender in figure.samples)
-    others = sorted(name for name in seen if name not in (OURS, *PEERS))
-    names = [name for name in (OURS, *PEERS) if name in seen] + others
-    columns = {"": [", ".join(filter(None, (figure.title, figure.unit))) for figure in table]}
-    for name in names:
-        columns[name] = [_cell(figure, name) for figure in table]
-    columns["advantage"] = [_ratio(figure.advantages(figure.better_peer())) for figure in table]
-    for name in others:
-        if name.startswith(VERSUS):
-            columns[f"over {name}"] = [_ratio(figure.advantages(name)) for figure in table]
+def figure_columns(table: Table, names: Sequence[str]) -> dict[str, list[str]]:
+    """The figures' titles, and the cells of each contender."""
+    return {"": [", ".join(filter(None, (figure.title, figure.unit))) for figure in table],
+            **{name: [_cell(figure, name) for figure in table] for name in names}}
+
+
+def layout(columns: Mapping[str, Sequence[str]]) -> str:
+    """A table of the columns that are not empty, each under its key."""
     shown = [[heading, *cells] for heading, cells in columns.items() if any(cells)]
     widths = [max(map(len, column)) for column in shown]
     lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in zip(*shown)]
@@ -59,9 +57,25 @@ def markdown(table: Table) -> str:
     return "\n".join(lines)
 
 
-def with_notes(table: Table) -> str:
+def markdown(table: Table) -> str:
+    seen = dict.fromkeys(contender for figure in table for contender in figure.samples)
+    others = sorted(name for name in seen if name not in (OURS, *PEERS))
+    names = [name for name in (OURS, *PEERS) if name in seen] + others
+    columns = figure_columns(table, names)
+    columns["advantage"] = [_ratio(figure.advantages(figure.better_peer())) for figure in table]
+    for name in others:
+        if name.startswith(VERSUS):
+            columns[f"over {name}"] = [_ratio(figure.advantages(name)) for figure in table]
+    return layout(columns)
+
+
+def notes(table: Table) -> list[str]:
     settings = ["The peers' best settings:", "\n".join(table.settings)] if table.settings else []
-    return "\n\n".join([markdown(table), *settings, *table.notes])
+    return [*settings, *table.notes]
+
+
+def with_notes(table: Table) -> str:
+    return "\n\n".join([markdown(table), *notes(table)])
 
 
 def _version(*command: str) -> str:

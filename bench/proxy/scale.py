@@ -17,13 +17,13 @@ SIZES = sorted({min(size, MOST_CONNECTIONS) for size in (500, 5000, MOST_CONNECT
 def _requests_per_cpu_second(stand: Stand, proxy: Running, connections: int) -> float:
     """Counted at the backend once all are connected, so that connecting is left out."""
     stand.wait_until_quiet()
-    with wrk_running(stand, proxy.url(), connections):
-        wait_until(lambda: stand.web_status().connections > connections,
+    with wrk_running(stand.client, proxy.url(), connections):
+        wait_until(lambda: stand.web.status().connections > connections,
                    f"{connections} clients to connect through {proxy.name}")
         time.sleep(0.2)
-        served, used = stand.web_status().requests, proxy.cpu_seconds()
+        served, used = stand.web.status().requests, proxy.cpu_seconds()
         time.sleep(0.5)
-        return (stand.web_status().requests - served) / (proxy.cpu_seconds() - used)
+        return (stand.web.status().requests - served) / (proxy.cpu_seconds() - used)
 
 
 def few(stand: Stand, table: Table) -> None:

@@ -6,7 +6,7 @@ hundredths of a second, so that a slow spell of the machine falls on all alike.
 
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -28,22 +28,32 @@ class Share:
     seconds: float = 0
 
 
-def _served(stand: Stand) -> int:
-    """The backend's count of requests, once no more are on their way."""
+def _at_rest(served: Callable[[], int]) -> int:
+    """The count of requests, once no more are on their way."""
     last = -1
-    while (count := stand.web_status().requests) != last:
+    while (count := served()) != last:
         last = count
         time.sleep(0.001)
     return count
 
 
-def _run_slice(stand: Stand, share: Share, seconds: float) -> None:
-    served, began = stand.web_status().requests, time.monotonic()
-    share.load.signal(signal.SIGCONT)
+def run_slice(loads: Sequence[Process], served: Callable[[], int],
+              seconds: float) -> tuple[int, float]:
+    """Lets the loads run, and stops them. Returns the requests served, and the seconds taken."""
+    before, began = served(), time.monotonic()
+    for load in loads:
+        load.signal(signal.SIGCONT)
     time.sleep(seconds)
-    share.load.signal(signal.SIGSTOP)
-    share.seconds += time.monotonic() - began
-    share.requests += _served(stand) - served
+    for load in loads:
+        load.signal(signal.SIGSTOP)
+    taken = time.monotonic() - began
+    return _at_rest(served) - before, taken
+
+
+def _run_slice(stand: Stand, share: Share, seconds: float) -> None:
+    requests, taken = run_slice([share.load], lambda: stand.web.status().requests, seconds)
+    share.requests += requests
+    share.seconds += taken
 
 
 def compare(stand: Stand, contenders: Sequence[Contender], cost: Figure | None = None,
@@ -55,7 +65,8 @@ def compare(stand: Stand, contenders: Sequence[Contender], cost: Figure | None =
         with ExitStack() as stack:
             for contender in contenders:
                 proxy = stack.enter_context(stand.run(contender, workers=workers))
-                load = stack.enter_context(wrk_running(stand, proxy.url(), connections, close))
+                load = stack.enter_context(
+                    wrk_running(stand.client, proxy.url(), connections, close))
                 _run_slice(stand, Share(proxy, load), slice_seconds)  # to connect and warm up
                 shares.append(Share(proxy, load))
             # Over the whole round, so that work which a proxy puts off counts too.

@@ -1,7 +1,6 @@
 """The test stand: a client, a proxy and a backend, each in a namespace, on two cores."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -9,19 +8,15 @@ from functools import cached_property
 from itertools import count
 from typing import TypeVar
 
-from inttest.harness import Lab, NamespaceHost, Process, endpoint, http_get, wait_until
+from inttest.harness import Lab, NamespaceHost, Process, wait_until
 
 from . import usage
-from .contenders import Contender, Cplb, Dnat, Peer, Task, nginx_command
+from .contenders import Contender, Cplb, Dnat, Peer, Task
+from .web import WebServer, listens
 
 T = TypeVar("T")
 
 CORES = sorted(os.sched_getaffinity(0))
-WEB_PORT, STATUS_PORT = 8080, 8081
-ANSWER_SIZE = 1024
-LARGE_ANSWER_SIZE = 128 << 10
-BULK_ANSWER_SIZE = 4 << 20
-DOWNLOAD_SIZE = 1 << 30
 
 
 @dataclass
@@ -32,12 +27,6 @@ class Plan:
     with_peers: bool
     most_rounds: int
     best_peers: dict[str, list[Peer]] = field(default_factory=dict)  # by load
-
-
-@dataclass
-class WebStatus:
-    connections: int
-    requests: int  # but for those that asked for this
 
 
 @dataclass
@@ -65,8 +54,28 @@ def rotated(items: list[T], steps: int) -> list[T]:
     return items[first:] + items[:first]
 
 
-def listens(host: NamespaceHost, port: int) -> bool:
-    return bool(host.run("ss", "-Hltn", f"sport = {port}").stdout)
+def allow_churn(host: NamespaceHost) -> None:
+    """Thousands of connections a second from one address would use up its ports."""
+    host.sysctl("net.ipv4.ip_local_port_range", "10000 65000")
+    host.sysctl("net.ipv4.tcp_max_tw_buckets", 0)
+
+
+@contextmanager
+def spawned(host: NamespaceHost, contender: Contender, task: Task,
+            cores: Sequence[int]) -> Iterator[Running]:
+    process = host.spawn("taskset", "-c", ",".join(map(str, cores)), *contender.command(task))
+
+    def is_up() -> bool:
+        assert process.poll() is None, f"{contender.name} has exited:\n{process.log()}"
+        return listens(host, task.port)
+    wait_until(is_up, f"{contender.name} to listen")
+    try:
+        yield Running(contender.name, task.address, task.port, process)
+    finally:
+        if len(usage.family(process.pid)) > 1:
+            process.stop()  # a master has to take its workers along
+        else:
+            process.kill()
 
 
 class Stand:
@@ -81,7 +90,6 @@ class Stand:
         self.second_proxy_core = CORES[-2]  # with just two, it is the load's
         os.sched_setaffinity(0, self._load_cores())
         self._ports = count(7000)
-        self._status_requests = 0
 
         self.client = lab.client
         self.proxy = lab.host("proxy", 41)
@@ -90,86 +98,29 @@ class Stand:
         self.router = lab.host("router", 42)
         self.router.sysctl("net.ipv4.ip_forward", 1)
         for host in (self.client, self.proxy, self.backend):
-            self._allow_churn(host)
-        self.web = self._start_web_server()
+            allow_churn(host)
+        self.web = WebServer(self.backend)
 
     def _load_cores(self) -> set[int]:
         return {self.load_core}
 
-    @staticmethod
-    def _allow_churn(host: NamespaceHost) -> None:
-        """Thousands of connections a second from one address would use up its ports."""
-        host.sysctl("net.ipv4.ip_local_port_range", "10000 65000")
-        host.sysctl("net.ipv4.tcp_max_tw_buckets", 0)
-
-    def _start_web_server(self) -> str:
-        download = self.backend.write("download", b"", 0o644)
-        self.backend.write("large", bytes(LARGE_ANSWER_SIZE), 0o644)
-        self.backend.write("bulk", bytes(BULK_ANSWER_SIZE), 0o644)
-        os.truncate(download, DOWNLOAD_SIZE)
-        temporary = "".join(f"{kind}_temp_path {self.backend.directory};"
-                            for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-        self.backend.spawn(*nginx_command(self.backend, "web", 1, f"""
-http {{
-    {temporary}
-    access_log off;
-    keepalive_requests 1000000000;
-    keepalive_timeout 1h;
-    client_header_timeout 1h;
-    server {{
-        listen {WEB_PORT} backlog=65535;
-        location / {{ return 200 "{"x" * ANSWER_SIZE}"; }}
-        location /large {{ root {self.backend.directory}; output_buffers 1 16k; }}
-        location /bulk {{ root {self.backend.directory}; sendfile on; }}
-        location /download {{ root {self.backend.directory}; sendfile on; }}
-    }}
-    server {{
-        listen {STATUS_PORT};
-        stub_status;
-    }}
-}}"""))
-        wait_until(lambda: listens(self.backend, WEB_PORT), "the web server")
-        return endpoint(self.backend.address, WEB_PORT)
-
-    def web_status(self) -> WebStatus:
-        _, page = http_get(self.backend, self.backend.address, STATUS_PORT)
-        connections, _, _, requests, *_ = map(int, re.findall(r"\d+", page))
-        self._status_requests += 1
-        return WebStatus(connections, requests - self._status_requests)
-
     def wait_until_quiet(self) -> None:
         """Until the connections of the last load have gone."""
-        wait_until(lambda: self.web_status().connections < 10, "the backend to be idle")
+        wait_until(lambda: self.web.status().connections < 10, "the backend to be idle")
 
     @contextmanager
     def run(self, contender: Contender, backend: str = "", workers: int = 1) -> Iterator[Running]:
         host = self.router if isinstance(contender, Dnat) else self.proxy
-        task = Task(host, host.address, next(self._ports), backend or self.web, workers)
+        task = Task(host, host.address, next(self._ports), [backend or self.web.endpoint],
+                    workers)
         if isinstance(contender, Dnat):
             self.router.run(*contender.command(task))
             yield Running(contender.name, task.address, task.port, None)
             self.router.run("nft flush ruleset")
             return
         cores = [self.proxy_core, self.second_proxy_core][:workers]
-        with self._spawn(contender, task, cores) as running:
+        with spawned(self.proxy, contender, task, cores) as running:
             yield running
-
-    @contextmanager
-    def _spawn(self, contender: Contender, task: Task, cores: Sequence[int]) -> Iterator[Running]:
-        command = contender.command(task)
-        process = self.proxy.spawn("taskset", "-c", ",".join(map(str, cores)), *command)
-
-        def is_up() -> bool:
-            assert process.poll() is None, f"{contender.name} has exited:\n{process.log()}"
-            return listens(self.proxy, task.port)
-        wait_until(is_up, f"{contender.name} to listen")
-        try:
-            yield Running(contender.name, task.address, task.port, process)
-        finally:
-            if len(usage.family(process.pid)) > 1:
-                process.stop()  # a master has to take its workers along
-            else:
-                process.kill()
 
     def rounds(self, wanted: int) -> range:
         return range(min(wanted, self.plan.most_rounds))

@@ -29,6 +29,10 @@ def best_setting(peers: Sequence[Peer], trial: Trial, less_is_better: bool = Fal
     return peers[0]
 
 
+def settings_line(load: str, peers: Sequence[Peer]) -> str:
+    return f"- {load}: " + "; ".join(f"{peer.name} {peer.setting()}" for peer in peers)
+
+
 def contenders(stand: Stand, table: Table, load: str, trial: Trial, *,
                workers: Sequence[int] = (0,), less_is_better: bool = False) -> list[Contender]:
     """The builds of cplb, and the peers at their best. A load is tried once in a run."""
@@ -38,6 +42,5 @@ def contenders(stand: Stand, table: Table, load: str, trial: Trial, *,
     if load not in plan.best_peers:
         plan.best_peers[load] = [best_setting(peers, trial, less_is_better)
                                  for peers in candidates(workers)]
-        settings = "; ".join(f"{peer.name} {peer.setting()}" for peer in plan.best_peers[load])
-        table.settings.append(f"- {load}: {settings}")
+        table.settings.append(settings_line(load, plan.best_peers[load]))
     return [*plan.builds, *plan.best_peers[load]]

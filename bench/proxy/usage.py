@@ -1,6 +1,7 @@
 """What processes use, read from /proc."""
 
 import os
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -23,6 +24,27 @@ def cpu_seconds(pids: Iterable[int]) -> float:
     """As the scheduler counts it: exact, and with the packet processing done in their calls."""
     return sum(int(thread.read_text().split()[0])
                for pid in pids for thread in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+
+
+def machine_seconds() -> float:
+    """A clock that runs once for each busy core, whatever it is busy with.
+
+    The kernel times idleness exactly, and rounds to 10 ms. Its busy times are only samples.
+    """
+    total, *lines = Path("/proc/stat").read_text().splitlines()
+    idle, waiting = map(int, total.split()[4:6])
+    cores = sum(line.startswith("cpu") for line in lines)
+    return cores * time.monotonic() - (idle + waiting) / os.sysconf("SC_CLK_TCK")
+
+
+def kernel_memory() -> int:
+    """Bytes of the whole machine's sockets, conntrack entries, set elements and the like."""
+    return int(Path("/proc/meminfo").read_text().partition("SUnreclaim:")[2].split()[0]) * 1024
+
+
+def received_bytes(pid: int) -> int:
+    """By the host on which it runs."""
+    return int(Path(f"/proc/{pid}/net/dev").read_text().partition("eth0:")[2].split()[0])
 
 
 def memory(pids: Iterable[int], field: str) -> int:

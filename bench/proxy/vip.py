@@ -4,16 +4,16 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
-from inttest.harness import API_PORT, Daemon, Lab, Process, make_spec, wait_until
+from inttest.harness import API_PORT, Daemon, Lab, make_spec, wait_until
 
 from . import tuning
 from .contenders import Contender, Cplb, Task
 from .figures import Figure, Table
 from .load import wrk_running
 from .slices import compare
-from .stand import Plan, Running, Stand
+from .stand import Plan, Running, Stand, allow_churn, spawned
+from .usage import received_bytes
 
 CONNECTIONS = 48
 ROUNDS = 9
@@ -35,10 +35,10 @@ class VipStand(Stand):
 
     def _daemon(self, build: Cplb, number: int) -> tuple[Daemon, str]:
         host = self.lab.host(f"holder{number}", FIRST_HOST + number)
-        self._allow_churn(host)
+        allow_churn(host)
         address = f"192.0.2.{FIRST_VIP + number}"
-        spec = make_spec(address, instance={"virtualRouterID": 1 + number}, backends=[self.web],
-                         health={"type": "tcp"})
+        spec = make_spec(address, instance={"virtualRouterID": 1 + number},
+                         backends=[self.web.endpoint], health={"type": "tcp"})
         return self.lab.daemon(host, spec, start=False, binary=build.binary), address
 
     @contextmanager
@@ -50,24 +50,21 @@ class VipStand(Stand):
             yield Running(contender.name, address, API_PORT, daemon.process)
             daemon.stop()
             return
-        task = Task(self.proxy, PEERS_VIP, next(self._ports), self.web, contender.workers)
-        with self._spawn(contender, task, sorted(self._load_cores())) as running:
+        task = Task(self.proxy, PEERS_VIP, next(self._ports), [self.web.endpoint],
+                    contender.workers)
+        with spawned(self.proxy, contender, task, sorted(self._load_cores())) as running:
             yield running
-
-
-def _received_bytes(client: Process) -> int:
-    return int(Path(f"/proc/{client.pid}/net/dev").read_text().partition("eth0:")[2].split()[0])
 
 
 def _bulk(stand: Stand, contenders: Sequence[Contender], rate: Figure, *, rounds: int = 1,
           seconds: float = 0.4) -> None:
     """Counted at the client's interface, once the windows have opened."""
     for proxy in stand.turns(contenders, rounds):
-        with wrk_running(stand, proxy.url("/bulk"), CONNECTIONS) as load:
+        with wrk_running(stand.client, proxy.url("/bulk"), CONNECTIONS) as load:
             time.sleep(seconds / 2)
-            received, began = _received_bytes(load), time.monotonic()
+            received, began = received_bytes(load.pid), time.monotonic()
             time.sleep(seconds)
-            gigabits = (_received_bytes(load) - received) * 8 / 1e9
+            gigabits = (received_bytes(load.pid) - received) * 8 / 1e9
             rate.add(proxy.name, gigabits / (time.monotonic() - began))
         stand.wait_until_quiet()
 
