@@ -4,29 +4,35 @@ import argparse
 import multiprocessing
 import sys
 import traceback
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from bench.arguments import program
 from inttest.harness import enter_sandbox
 
-from . import kubectl, report, trials
-from .setups import SETUPS, add_versus
+from . import kubectl, report, survival, trials
+from .setups import SETUPS, SURVIVAL_SETUPS, add_versus
 
-# The last keeps every core busy, so it runs by itself. The others mostly wait, side by side.
 PARTS: dict[str, trials.Experiment] = {
     "kubectl": kubectl.quiet_waits,
     "cut": trials.power_cuts,
     "move": trials.planned_moves,
     "false-moves": trials.false_moves,
+    "survival": survival.failures,
 }
-SIZES = {"trials": 10, "connections": [30, 5000], "seconds": 300, "setups": list(SETUPS)}
+# Of the first table. The last keeps every core busy; the others mostly wait, side by side.
+STAGES = (["kubectl", "cut", "move"], ["false-moves"])
+TRIALS = 10
+SIZES = {"connections": [30, 5000], "seconds": 300, "setups": list(SETUPS | SURVIVAL_SETUPS)}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench failover", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--setups", nargs="+", choices=SETUPS)
-    parser.add_argument("--trials", type=int, help="default: %(default)s")
+    parser.add_argument("--setups", nargs="+", choices=SETUPS | SURVIVAL_SETUPS,
+                        help="each runs in the parts whose table has a column for it")
+    parser.add_argument("--trials", type=int,
+                        help=f"default: {TRIALS}, and {survival.TRIALS} of survival")
     parser.add_argument("--connections", nargs="+", type=int, help="default: %(default)s")
     parser.add_argument("--seconds", type=float, help="of false-moves; default: %(default)s")
     parser.add_argument("--versus", type=program, metavar="BINARY",
@@ -35,8 +41,15 @@ def parse_arguments() -> argparse.Namespace:
                         help="write the cells that are measured into docs/failover.md")
     parser.set_defaults(**SIZES)
     arguments = parser.parse_args()
-    if min(arguments.trials, arguments.seconds, *arguments.connections) <= 0:
+    sizes = [arguments.trials, arguments.seconds, *arguments.connections]
+    if any(size is not None and size <= 0 for size in sizes):
         parser.error("sizes must be positive")
+    if not any(name in (SURVIVAL_SETUPS if part == "survival" else SETUPS)
+               for part in arguments.parts for name in arguments.setups):
+        parser.error("none of these set-ups runs in these parts")
+    if (arguments.record and "survival" in arguments.parts
+            and 0 < len(SURVIVAL_SETUPS.keys() & arguments.setups) < len(SURVIVAL_SETUPS)):
+        parser.error(f"survival is recorded only whole, with {', '.join(SURVIVAL_SETUPS)}")
     if arguments.versus:
         arguments.setups += add_versus(arguments.versus.resolve(), arguments.setups)
     return arguments
@@ -74,23 +87,41 @@ def run_side_by_side(parts: list[str], setups: list[str], plan: trials.Plan,
     return complete
 
 
+def measure_times(arguments: argparse.Namespace, plan: trials.Plan) -> bool:
+    setups = [name for name in arguments.setups if name in SETUPS]
+    results: dict[str, report.Samples] = {}
+    complete = True
+    for stage in STAGES:
+        parts = [part for part in stage if part in arguments.parts]
+        complete &= run_side_by_side(parts, setups, plan, results)
+    if table := report.tabulate(results):
+        print(report.render(table), flush=True)
+        if complete and arguments.record:
+            report.record(table)
+    return complete
+
+
+def measure_survival(arguments: argparse.Namespace, plan: trials.Plan) -> bool:
+    setups = [name for name in arguments.setups if name in SURVIVAL_SETUPS]
+    results: dict[str, report.Samples] = {}
+    complete = run_side_by_side(["survival"], setups, plan, results)
+    if results := {name: samples for name, samples in results.items() if samples}:
+        print(survival.render(results))
+        if complete and arguments.record:
+            survival.record(results)
+    return complete
+
+
 def main() -> int:
     arguments = parse_arguments()
     enter_sandbox()
     multiprocessing.set_start_method("fork")
-    plan = trials.Plan(arguments.trials, arguments.connections, arguments.seconds,
+    plan = trials.Plan(arguments.trials or TRIALS, arguments.connections, arguments.seconds,
                        multiprocessing.Lock())
-    results: dict[str, report.Samples] = {}
-    *quiet, busy = PARTS
-    complete = True
-    for stage in (quiet, [busy]):
-        parts = [part for part in stage if part in arguments.parts]
-        complete &= run_side_by_side(parts, arguments.setups, plan, results)
-
-    table = report.tabulate(results)
-    print(report.render(table), end="")
-    if complete and arguments.record:
-        report.record(table)
+    complete = measure_times(arguments, plan)
+    if "survival" in arguments.parts:
+        complete &= measure_survival(arguments,
+                                     replace(plan, trials=arguments.trials or survival.TRIALS))
     return 0 if complete else 1
 
 

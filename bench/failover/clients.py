@@ -6,11 +6,13 @@ import math
 import select
 import socket
 import struct
+import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from inttest.harness import API_PORT, VIP, NamespaceHost
+from inttest.harness import API_PORT, VIP, NamespaceHost, Process
 
 SERVER = f"""
 global
@@ -34,10 +36,11 @@ ATTEMPT_LIMIT = 0.25  # a new connection that takes longer has not worked
 PROOF = 1.0  # new connections must all work for this long
 SILENT_LIMIT = 5.0  # a silent client that knows nothing by then has not been told
 GIVE_UP = 30.0
+BUSY_GAP = 0.1  # between the requests of a busy client
 
 
-def start_server(host: NamespaceHost) -> None:
-    host.spawn("haproxy", "-db", "-f", host.write("server.cfg", SERVER), name="server")
+def start_server(host: NamespaceHost) -> Process:
+    return host.spawn("haproxy", "-db", "-f", host.write("server.cfg", SERVER), name="server")
 
 
 def discard(connection: socket.socket) -> None:
@@ -51,6 +54,21 @@ def answered(connection: socket.socket) -> bool:
         return connection.recv(4096).startswith(ANSWER)
     except OSError:
         return False
+
+
+def unanswered(connections: Sequence[socket.socket], timeout: float) -> int:
+    """Sends a request on each, and counts those that get no answer."""
+    for connection in connections:
+        try:
+            connection.send(REQUEST)
+        except OSError:
+            pass  # it gets no answer below
+    deadline = time.monotonic() + timeout
+    broken = 0
+    for connection in connections:
+        connection.settimeout(max(deadline - time.monotonic(), 0))
+        broken += not answered(connection)
+    return broken
 
 
 class SilentClients:
@@ -67,7 +85,7 @@ class SilentClients:
                 batch = [socket.create_connection((next(addresses), port), 10)
                          for _ in range(min(missing, self.BATCH))]
                 self.connections += batch
-                assert self._broken(batch, 10) == 0, "the balancer does not serve"
+                assert unanswered(batch, 10) == 0, "the balancer does not serve"
 
     def __enter__(self) -> "SilentClients":
         return self
@@ -76,23 +94,41 @@ class SilentClients:
         for connection in self.connections:
             discard(connection)
 
-    @staticmethod
-    def _broken(connections: list[socket.socket], timeout: float) -> int:
-        for connection in connections:
-            try:
-                connection.send(REQUEST)
-            except OSError:
-                pass  # it gets no answer below
-        deadline = time.monotonic() + timeout
-        broken = 0
-        for connection in connections:
-            connection.settimeout(max(deadline - time.monotonic(), 0))
-            broken += not answered(connection)
-        return broken
-
     def broken(self) -> int:
         """How many get no answer to a further request."""
-        return self._broken(self.connections, SILENT_LIMIT)
+        return unanswered(self.connections, SILENT_LIMIT)
+
+
+class BusyClients:
+    """Connections that each make one request after another."""
+
+    def __init__(self, host: NamespaceHost, port: int, count: int) -> None:
+        self._clients = SilentClients(host, port, count)
+        self._ending = threading.Event()
+        self._pool = ThreadPoolExecutor(count)
+        self._outcomes = [self._pool.submit(self._lasts, each)
+                          for each in self._clients.connections]
+
+    def __enter__(self) -> "BusyClients":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ending.set()
+        self._pool.shutdown()
+        self._clients.__exit__()
+
+    def _lasts(self, connection: socket.socket) -> bool:
+        while True:
+            is_last = self._ending.wait(BUSY_GAP)
+            if unanswered([connection], SILENT_LIMIT):
+                return False
+            if is_last:
+                return True
+
+    def broken(self) -> int:
+        """Ends with one more request on each. How many have ever missed an answer."""
+        self._ending.set()
+        return sum(not outcome.result() for outcome in self._outcomes)
 
 
 @dataclass
@@ -117,7 +153,8 @@ class Observer:
         self._attempts: list[Attempt] = []
         self._next_attempt = 0.0
         self._last_failure = -math.inf  # when the latest attempt that failed was started
-        self.all_told_at = math.inf
+        self.told = 0  # silent connections that have been reset or closed
+        self.last_told_at = math.inf
 
     def __enter__(self) -> "Observer":
         return self
@@ -126,6 +163,15 @@ class Observer:
         for attempt in self._pending.values():
             discard(attempt.connection)
         self._poller.close()
+
+    @property
+    def all_told_at(self) -> float:
+        return math.inf if self._silent else self.last_told_at
+
+    def _note_told(self, descriptor: int) -> None:
+        self._silent.remove(descriptor)
+        self.told += 1
+        self.last_told_at = time.monotonic()
 
     def _attempt(self, now: float) -> None:
         connection = self._host.socket(kind=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
@@ -160,10 +206,8 @@ class Observer:
         for descriptor, events in self._poller.poll(max(self._next_attempt - now, 0)):
             if descriptor in self._pending:
                 self._advance(self._pending[descriptor], events)
-                continue
-            self._silent.remove(descriptor)
-            if not self._silent:
-                self.all_told_at = time.monotonic()
+            else:
+                self._note_told(descriptor)
         for attempt in list(self._pending.values()):
             if time.monotonic() - attempt.start > ATTEMPT_LIMIT:
                 self._finish(attempt, False)
@@ -186,7 +230,6 @@ class Observer:
         for attempt in list(self._pending.values()):
             self._finish(attempt, False)
         while self._silent and left > 0:
-            self._silent -= {descriptor for descriptor, _ in self._poller.poll(left)}
-            if not self._silent:
-                self.all_told_at = time.monotonic()
+            for descriptor, _ in self._poller.poll(left):
+                self._note_told(descriptor)
             left = cut + SILENT_LIMIT - time.monotonic()

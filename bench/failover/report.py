@@ -36,15 +36,21 @@ Samples = dict[Row, list[float]]
 Table = dict[str, dict[str, str]]  # the cells, by the row's label and the column's heading
 
 
-def _cell(row: Row, samples: list[float]) -> str:
+def times(samples: list[float]) -> str:
     def show(value: float) -> str:
-        if row.measure in (WORKING, TOLD, KUBECTL):
-            return "never" if math.isinf(value) else f"{value:.{2 if value < 10 else 0}f} s"
-        return f"{value:,.0f}"
+        return "never" if math.isinf(value) else f"{value:.{2 if value < 10 else 0}f} s"
 
-    if row.measure in (FALSE_MOVES, FALSE_RESETS) or math.isinf(min(samples)):
-        return show(samples[0])
+    if math.isinf(min(samples)):
+        return "never"
     return f"{show(statistics.median(samples))} ({show(max(samples))})"
+
+
+def _cell(row: Row, samples: list[float]) -> str:
+    if row.measure in (WORKING, TOLD, KUBECTL):
+        return times(samples)
+    if row.measure in (FALSE_MOVES, FALSE_RESETS):
+        return f"{samples[0]:,.0f}"
+    return f"{statistics.median(samples):,.0f} ({max(samples):,.0f})"
 
 
 def tabulate(results: dict[str, Samples]) -> Table:

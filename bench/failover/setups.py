@@ -1,5 +1,7 @@
 """The balancers that are compared, behind one interface."""
 
+import os
+import signal
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -32,6 +34,8 @@ vrrp_instance api{vrid} {{
 """
 PASSWORD = "authentication {\n auth_type PASS\n auth_pass lab-pass\n }"
 TUNED = {"detectAfter": "100ms"}
+SPREAD: dict[str, Any] = {"spread": True}
+SPREAD_WITHOUT_PROXY = SPREAD | {"keepalived": {"disableLoadBalancer": True}}
 
 HAPROXY = """
 global
@@ -50,6 +54,20 @@ listen api
 """
 
 
+def keepalived_configuration(interval: int, vips: Mapping[int, str] | None = None) -> str:
+    """`interval` is in milliseconds, and `vips` has the VIP of each VRID."""
+    version = 2 if interval >= 1000 else 3
+    return KEEPALIVED.format(version=version) + "".join(
+        INSTANCE.format(vrid=vrid, vip=vip, seconds=interval / 1000,
+                        authentication=PASSWORD if version == 2 else "")
+        for vrid, vip in (vips or {51: VIP}).items())
+
+
+def start_keepalived(host: NamespaceHost) -> Process:
+    return host.spawn("keepalived", "--dont-fork", "--log-console", "--vrrp", "--no-syslog",
+                      "-f", host.directory / "keepalived.conf")
+
+
 class Setup(ABC):
     """A VIP and a balancer on each of a lab's controllers."""
 
@@ -64,6 +82,14 @@ class Setup(ABC):
     @abstractmethod
     def stop(self, host: NamespaceHost) -> None:
         """On a host that is unplugged, so that it can come back as if it had been rebooted."""
+
+    @abstractmethod
+    def kill(self, host: NamespaceHost) -> None:
+        """SIGKILL for all that serves the VIP there."""
+
+    @abstractmethod
+    def terminate(self, host: NamespaceHost) -> None:
+        """SIGTERM for the same, and waits for the end."""
 
     @abstractmethod
     def ready(self, host: NamespaceHost) -> bool:
@@ -97,6 +123,7 @@ class Cplb(Setup):
             settings["discovery"] = {"kubeconfig": str(kubeconfig)}
         else:
             settings["health"] = {"type": "http"}
+        self.spread = settings.get("spread", False)
         spec = make_spec(quick=False, **settings)
         self.daemons = {host: lab.daemon(host, spec, start=False, binary=binary)
                         for host in self.hosts}
@@ -108,12 +135,19 @@ class Cplb(Setup):
         self.daemons[host].kill()
         self.daemons[host].cli("cleanup", "-c", self.daemons[host].spec_path)
 
+    def kill(self, host: NamespaceHost) -> None:
+        self.daemons[host].kill()
+
+    def terminate(self, host: NamespaceHost) -> None:
+        self.daemons[host].stop()
+
     def ready(self, host: NamespaceHost) -> bool:
         status = self.daemons[host].status()
         instance = status["instances"][0]
         return (instance["holder"] is not None
                 and sum(peer["channel"] for peer in instance["peers"]) == len(self.hosts) - 1
-                and [backend["state"] for backend in status["backends"]] == ["up"] * 3)
+                and [backend["state"] for backend in status["backends"]] == ["up"] * 3
+                and (not self.spread or status["spread"]["active"]))
 
     def move(self, holder: NamespaceHost) -> None:
         self.daemons[holder].cli("handover")
@@ -127,16 +161,11 @@ class KeepalivedWithHaproxy(Setup):
 
     def __init__(self, lab: Lab, kubeconfig: Path | None, interval: int,
                  vips: Mapping[int, str] | None = None) -> None:
-        """`vips` has the VIP of each VRID."""
         super().__init__(lab)
-        version = 2 if interval >= 1000 else 3
         servers = "".join(f"    server c{i} {address}:{API_PORT}\n"
                           for i, address in enumerate(CONTROLLERS))
-        instances = "".join(INSTANCE.format(vrid=vrid, vip=vip, seconds=interval / 1000,
-                                            authentication=PASSWORD if version == 2 else "")
-                            for vrid, vip in (vips or {51: VIP}).items())
         for host in self.hosts:
-            host.write("keepalived.conf", KEEPALIVED.format(version=version) + instances)
+            host.write("keepalived.conf", keepalived_configuration(interval, vips))
             host.write("haproxy.cfg", HAPROXY.format(
                 socket=host.directory / "stats", port=self.port, interval=interval) + servers)
         self.keepaliveds: dict[NamespaceHost, Process] = {}
@@ -144,12 +173,21 @@ class KeepalivedWithHaproxy(Setup):
 
     def start(self, host: NamespaceHost) -> None:
         self.haproxies[host] = host.spawn("haproxy", "-db", "-f", host.directory / "haproxy.cfg")
-        self.keepaliveds[host] = host.spawn("keepalived", "--dont-fork", "--log-console", "--vrrp",
-                                            "--no-syslog", "-f", host.directory / "keepalived.conf")
+        self.keepaliveds[host] = start_keepalived(host)
 
     def stop(self, host: NamespaceHost) -> None:
         self.haproxies[host].kill()
         self.keepaliveds[host].stop()
+
+    def kill(self, host: NamespaceHost) -> None:
+        self.haproxies[host].kill()
+        os.killpg(self.keepaliveds[host].pid, signal.SIGKILL)  # with its VRRP process
+        self.keepaliveds[host].wait()
+        host.run("rm -f /run/keepalived.pid /run/vrrp.pid")  # each host has its own /run
+
+    def terminate(self, host: NamespaceHost) -> None:
+        self.keepaliveds[host].stop()
+        self.haproxies[host].stop()
 
     def ready(self, host: NamespaceHost) -> bool:
         with host.socket(socket.AF_UNIX) as stats:
@@ -167,18 +205,26 @@ class KeepalivedWithHaproxy(Setup):
 
 # By the name that selects it: its column's heading, and how to make it. With a kubeconfig, the
 # backends are real API servers.
-SETUPS: dict[str, tuple[str, Callable[..., Setup]]] = {
+Setups = dict[str, tuple[str, Callable[..., Setup]]]
+SETUPS: Setups = {
     "keepalived": ("keepalived, defaults", partial(KeepalivedWithHaproxy, interval=1000)),
     "cplb": ("cplb, defaults", Cplb),
     "keepalived-100ms": ("keepalived, tuned", partial(KeepalivedWithHaproxy, interval=100)),
     "cplb-100ms": ("cplb, tuned", partial(Cplb, failover=TUNED)),
 }
+SURVIVAL_SETUPS: Setups = {
+    "keepalived": ("keepalived", SETUPS["keepalived"][1]),
+    "cplb": ("cplb", Cplb),
+    "cplb-spread": ("cplb, spread", partial(Cplb, **SPREAD)),
+    "cplb-kernel": ("cplb, spread, no proxy", partial(Cplb, **SPREAD_WITHOUT_PROXY)),
+}
 
 
 def add_versus(binary: Path, beside: list[str]) -> list[str]:
     """Adds another build in each of these set-ups that is cplb's, and returns the new names."""
-    added = {name.replace("cplb", "versus"):
-             (heading.replace("cplb", "versus"), partial(make, binary=binary))
-             for name, (heading, make) in SETUPS.items() if name in beside and "cplb" in name}
-    SETUPS.update(added)
-    return list(added)
+    names = {name: name.replace("cplb", "versus") for name in beside if "cplb" in name}
+    for setups in (SETUPS, SURVIVAL_SETUPS):
+        setups.update({names[name]: (heading.replace("cplb", "versus"),
+                                     partial(make, binary=binary))
+                       for name, (heading, make) in setups.items() if name in names})
+    return list(names.values())

@@ -1,0 +1,151 @@
+"""Which open connections survive each kind of failure, and how soon the other clients recover."""
+
+import math
+import random
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from statistics import mean
+
+from bench.proxy import report as markdown
+from inttest.harness import Lab, NamespaceHost, Process
+
+from . import clients, report
+from .report import Row, Samples
+from .setups import SURVIVAL_SETUPS
+from .trials import UNDISTURBED, Plan, detach, settle_anywhere_in_the_cycle
+
+PLACE = "bench survival"
+TRIALS = 5
+CONNECTIONS = 30  # busy ones, and as many silent ones
+AFTERMATH = 2.0  # connections are watched for this long after a failure has run its course
+
+HOLDER_CUT = "the holder loses power"
+RETURN = "that controller returns"
+BACKUP_CUT = "a backup loses power"
+KILLED = "the holder's daemon is killed and restarted"
+STOPPED = "the holder's daemon is stopped"
+SERVER_KILLED = "the holder's API server is killed"
+FAILURES = [HOLDER_CUT, RETURN, BACKUP_CUT, KILLED, STOPPED, SERVER_KILLED]
+
+BUSY, SILENT = "busy connections that survive", "silent connections that survive"
+WORKING, WOKEN = "new connections work", "the other silent ones are reset"
+
+
+def _row(failure: str, measure: str) -> Row:
+    return Row(f"{failure}: {measure}")
+
+
+class Experiment:
+    """One cluster, which goes through the failures in turn and is mended after each."""
+
+    def __init__(self, lab: Lab, name: str, plan: Plan) -> None:
+        self.samples: Samples = defaultdict(list)
+        self._lab = lab
+        self._turn = plan.turn
+        self._servers: dict[NamespaceHost, Process] = {}
+        with self._turn:
+            self.setup = SURVIVAL_SETUPS[name][1](lab, None)
+        for host in self.setup.hosts:
+            self._boot(host)
+
+    def _boot(self, host: NamespaceHost) -> None:
+        with self._turn:
+            if not host.powered:
+                host.power_on()
+            self._servers[host] = clients.start_server(host)
+            self.setup.start(host)
+
+    @contextmanager
+    def _connections(self, failure: str) -> Iterator[clients.SilentClients]:
+        """Opens them before the block, and counts the survivors after it."""
+        where = self._lab.client, self.setup.port, CONNECTIONS
+        with ExitStack() as stack:
+            with self._turn:
+                silent = stack.enter_context(clients.SilentClients(*where))
+                busy = stack.enter_context(clients.BusyClients(*where))
+            time.sleep(0.05 + random.random() / 10)
+            yield silent
+            for measure, broken in ((SILENT, silent.broken()), (BUSY, busy.broken())):
+                self.samples[_row(failure, measure)].append(1 - broken / CONNECTIONS)
+
+    def _cut_power(self, failure: str, host: NamespaceHost) -> None:
+        with (self._connections(failure) as silent,
+              clients.Observer(self._lab.client, self.setup.port, silent) as observer):
+            with self._turn:
+                cut = detach(self._lab, host)
+                observer.run_until(cut + UNDISTURBED)
+            working = observer.working_again_at(cut)
+            observer.wait_until_all_told(cut)
+        survivors = round(self.samples[_row(failure, SILENT)][-1] * CONNECTIONS)
+        woken = observer.last_told_at if observer.told + survivors == CONNECTIONS else math.inf
+        self.samples[_row(failure, WORKING)].append(working - cut)
+        self.samples[_row(failure, WOKEN)].append(woken - cut)
+        with self._turn:
+            host.power_cut()
+
+    def power_cuts(self) -> None:
+        holder = settle_anywhere_in_the_cycle(self.setup)
+        self._cut_power(HOLDER_CUT, holder)
+        with self._connections(RETURN):
+            self._boot(holder)
+            self.setup.settle()
+            time.sleep(AFTERMATH)
+        holder = settle_anywhere_in_the_cycle(self.setup)
+        backup = random.choice([host for host in self.setup.hosts if host is not holder])
+        self._cut_power(BACKUP_CUT, backup)
+        self._boot(backup)
+
+    def ends_of_programs(self) -> None:
+        holder = self.setup.settle()
+        with self._connections(KILLED):
+            with self._turn:
+                self.setup.kill(holder)
+                self.setup.start(holder)
+            self.setup.settle()
+            time.sleep(AFTERMATH)
+
+        holder = self.setup.settle()
+        with self._connections(STOPPED):
+            self.setup.terminate(holder)
+            time.sleep(AFTERMATH)
+        self.setup.start(holder)
+
+        holder = self.setup.settle()
+        with self._connections(SERVER_KILLED):
+            self._servers[holder].kill()
+            time.sleep(clients.SILENT_LIMIT)  # until the health checks have noticed, and more
+        self._servers[holder] = clients.start_server(holder)
+
+
+def failures(name: str, plan: Plan) -> Samples:
+    with Lab() as lab:
+        experiment = Experiment(lab, name, plan)
+        for _ in range(plan.trials):
+            experiment.power_cuts()
+            experiment.ends_of_programs()
+        experiment.setup.settle()
+    return experiment.samples
+
+
+def _cells(samples: Samples) -> dict[str, str]:
+    cells = {failure: " / ".join(f"{mean(samples[_row(failure, kind)]):.0%}"
+                                 for kind in (BUSY, SILENT)) for failure in FAILURES}
+    for row in (_row(cut, measure) for cut in (HOLDER_CUT, BACKUP_CUT)
+                for measure in (WORKING, WOKEN)):
+        cells[row.label()] = report.times(samples[row])
+    return cells
+
+
+def render(results: dict[str, Samples]) -> str:
+    cells = {heading: _cells(results[name])
+             for name, (heading, _) in SURVIVAL_SETUPS.items() if name in results}
+    columns = {"survivors, busy / silent; median (worst)": list(next(iter(cells.values()))),
+               **{heading: list(column.values()) for heading, column in cells.items()}}
+    return f"{markdown.layout(columns)}\n\n{report.machine()}"
+
+
+def record(results: dict[str, Samples]) -> None:
+    ours = {name: samples for name, samples in results.items() if "versus" not in name}
+    assert markdown.record(report.PAGE, PLACE, render(ours)), f"{report.PAGE} lacks {PLACE}"
