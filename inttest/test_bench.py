@@ -5,22 +5,30 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
 
-from bench.failover import report as failover
+from bench.cluster import __main__ as cluster
+from bench.cluster.loads import LOADS
+from bench.failover import report as failover, survival
 from bench.instances import __main__ as instances
 from bench.proxy import report
 from bench.proxy.__main__ import PAGE, TABLES
 from bench.proxy.contenders import Nginx
+from bench.proxy.figures import Table
 from bench.proxy.tuning import best_setting
 from inttest.harness import ROOT, cplb_binary
 
 
-def bench(*arguments):
-    return subprocess.run([sys.executable, "-m", "bench.proxy", "--quick", *arguments], cwd=ROOT,
+def run(name, *arguments, prefix=()):
+    return subprocess.run([*prefix, sys.executable, "-m", f"bench.{name}", *arguments], cwd=ROOT,
                           text=True, capture_output=True)
+
+
+def bench(*arguments):
+    return run("proxy", "--quick", *arguments)
 
 
 def rows(output):
@@ -28,6 +36,12 @@ def rows(output):
     headings, *others = ([cell.strip() for cell in line.split("|")[1:-1]]
                          for line in output.splitlines() if line.startswith("| "))
     return [dict(zip(headings, cells)) for cells in others]
+
+
+def tables(output):
+    """Each table's rows, by their first cell."""
+    return [{next(iter(row.values())): row for row in rows(block)}
+            for block in output.split("\n\n") if block.startswith("| ")]
 
 
 needs_two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2 and "CI" not in os.environ,
@@ -99,3 +113,82 @@ def test_many_instances_get_a_row_in_the_page(tmp_path, monkeypatch, setup, brok
     _, row = rows(table.partition("<!-- end -->")[0])
     assert row["instances"] == "2" and row["connections it breaks"] == broken
     assert all(re.fullmatch(r"[\d.]+( s|%)?", row[heading]) for heading in instances.COLUMNS)
+
+
+def test_clusters_take_turns_at_a_load():
+    done = run("cluster", "--rounds=1", "--untuned", "--loads", "requests",
+               "--contenders", "holder", "nginx", "direct")
+    assert done.returncode == 0, done.stderr
+    figures, = tables(done.stdout)
+    assert list(figures) == ["requests, per CPU second", "requests, per second"]
+    for row in figures.values():
+        assert list(row)[1:] == ["no spread", "nginx", "no balancer"] and all(row.values())
+
+
+@pytest.mark.slow
+def test_a_cluster_that_cannot_hold_the_connections_is_reported():
+    done = run("cluster", "--rounds=1", "--untuned", "--parts", "many", "--connections=900",
+               "--loads", "bulk", "--contenders", "holder", "direct",
+               prefix=["prlimit", "--nofile=900"])
+    assert done.returncode == 0, done.stderr
+    figures, = tables(done.stdout)
+    held, bulk = figures["connections held, of 900"], figures["bulk, Gbit/s"]
+    assert 0 < int(held["no spread"]) < 450 and held["no balancer"] == "900"
+    assert bulk["no balancer"] and not bulk["no spread"]
+    assert re.search(r"could not hold 900 connections.*: no spread\.", done.stdout)
+
+
+def test_the_clusters_targets_are_judged_and_recorded(tmp_path, monkeypatch):
+    work = {"spread": [11, 9, 10], "HAProxy": [10, 8, 5], "nginx": [5, 10, 10],
+            "spread, no proxy": [85, 85, 90], "no spread": [1, 1, 1], "no balancer": [100] * 3}
+
+    def measure(part, *_):
+        table = Table(cluster.TITLES[part])
+        for number, load in enumerate(LOADS.values()):
+            for figure in load.figures(table):
+                figure.samples = {name: [values[number]] for name, values in work.items()}
+        return table
+    monkeypatch.setattr(cluster, "measure", measure)
+    for page in ("PAGE", "README"):
+        monkeypatch.setattr(cluster, page, Path(shutil.copy(getattr(cluster, page), tmp_path)))
+    monkeypatch.setattr(sys, "argv", ["bench", "--record"])
+    assert cluster.main() == 0
+
+    for page, part in ((cluster.PAGE, "throughput"), (cluster.PAGE, "many"),
+                       (cluster.README, "throughput")):
+        place = page.read_text().partition(f"<!-- {cluster.TITLES[part]} -->\n")[2]
+        _, ratios = tables(place.partition("<!-- end -->")[0])
+        assert [list(row.values())[1:] for title, row in ratios.items() if "CPU" in title] == [
+            ["1.10x; above 1: met", "0.85x; at least 0.9: missed"],
+            ["0.90x; above 1: missed", "0.85x; at least 0.8: met"],
+            ["1.00x; above 1: missed", "0.90x; at least 0.9: met"]]
+
+
+@pytest.mark.parametrize("arguments, cause", [
+    (["cluster", "--sustain=5"], "one load and one contender"),
+    (["cluster", "--record", "--loads", "bulk"], "every load and contender"),
+    (["cluster", "--connections=0"], "must be from 1"),
+    (["failover", "--parts", "survival", "--setups", "cplb", "--record"], "only whole"),
+    (["failover", "--parts", "cut", "--setups", "cplb-spread"], "none of these set-ups")])
+def test_options_that_do_not_go_together_are_refused(arguments, cause):
+    done = run(*arguments)
+    assert done.returncode == 2 and cause in done.stderr
+
+
+def test_recording_the_survivors_keeps_the_other_table(tmp_path, monkeypatch):
+    before = failover.BLOCK.search(failover.PAGE.read_text())[0]
+    monkeypatch.setattr(failover, "PAGE", Path(shutil.copy(failover.PAGE, tmp_path)))
+    survival.record({"cplb": defaultdict(lambda: [0.5, 1.0])})
+    page = failover.PAGE.read_text()
+    assert failover.BLOCK.search(page)[0] == before
+    figures = tables(page.partition(f"<!-- {survival.PLACE} -->\n")[2])[0]
+    assert figures[survival.HOLDER_CUT]["cplb"] == "75% / 75%"
+
+
+@pytest.mark.slow
+def test_survivors_are_counted_for_each_failure():
+    done = run("failover", "--parts", "survival", "--trials=1", "--setups", "cplb")
+    assert done.returncode == 0, done.stderr
+    figures, = tables(done.stdout)
+    assert [figures[failure]["cplb"] for failure in survival.FAILURES] == [
+        f"{share}% / {share}%" for share in (0, 100, 67, 0, 0, 67)]

@@ -1,0 +1,1 @@
+"""What a whole cluster carries through its VIP, per CPU second."""
