@@ -74,11 +74,12 @@ def _open(crowds: list[IdleClients], wanted: int, table: Table) -> list[IdleClie
         name, pids = crowd.entrant.name, crowd.entrant.cluster.balancer_pids()
         own_before, kernel_before = usage.memory(pids, "Anonymous"), usage.kernel_memory()
         held.add(name, count := crowd.open(wanted))
+        assert count, f"{name} served no connection"
+        own.add(name, (usage.memory(pids, "Anonymous") - own_before) / count)
         if count < wanted:
             crowd.close()
             continue
         kernel.add(name, (usage.kernel_memory() - kernel_before) / count)
-        own.add(name, (usage.memory(pids, "Anonymous") - own_before) / count)
         full.append(crowd)
     if short := [crowd.entrant.name for crowd in crowds if crowd not in full]:
         table.notes.append(f"These could not hold {wanted:,} connections, with {DESCRIPTORS:,} "
