@@ -211,6 +211,8 @@ static void note_check(struct pool *pool, struct backend *backend, int frontend,
     bool passed = result <= CHECK_ALIVE;
 
     port->check_took = now - port->check_began;
+    if (result <= CHECK_UNREADY)
+        backend->probe.heard_at = now;
     health_note_check(&port->health, &pool->settings.health, result, port->check_began, now);
     backend_note_state(pool, backend, frontend, before, cause, now);
     /* The cause follows the latest check that agrees with the state. */
@@ -246,7 +248,7 @@ void schedule_check_ended(struct pool *pool, const struct check *check, enum che
 msec_t schedule_deadline(struct pool *pool)
 {
     POOL_LOCK(pool);
-    msec_t deadline = pool->rebalancer.step_at;
+    msec_t deadline = MIN(pool->rebalancer.step_at, pool->next_probe_at);
     list_for_each (link, &pool->backends) {
         for (int frontend = 0; frontend < MAX_PORTS; frontend++) {
             msec_t check_at = next_check_at(pool, backend_of(link), frontend);
@@ -282,8 +284,9 @@ static bool find_reset(struct pool *pool, struct backend *backend, struct reset_
     *request = (struct reset_request){.backend = backend, .limit = SIZE_MAX};
 
     for (int frontend = 0; frontend < MAX_PORTS; frontend++) {
-        if (!must_reset(pool, backend, frontend, now))
+        if (!backend->ports[frontend].reset_due && !must_reset(pool, backend, frontend, now))
             continue;
+        backend->ports[frontend].reset_due = false;
         backend->ports[frontend].reset_at = now + RESET_AGAIN_AFTER;
         request->kind = RESET_DOWN;
         request->port = pool->frontends[frontend].port;

@@ -1,8 +1,8 @@
 /*
  * What a pool wants done, for its checker, or for a test that plays one in virtual time.
  *
- * A round is: schedule_advance, every reset, every check, and then a wait for schedule_deadline,
- * the end of a check or the async.
+ * A round is: schedule_advance, every probe (probe_schedule.h), every reset, every check, and then
+ * a wait for schedule_deadline, the end of a check or the async.
  */
 #pragma once
 

@@ -1,9 +1,14 @@
 #include "backends/checker.h"
 
 #include "backends/check_schedule.h"
+#include "backends/pinger.h"
+#include "backends/probe_schedule.h"
 #include "backends/prober.h"
 
 #include <stdlib.h>
+
+/* Longer than any round of a probe. */
+#define PING_LIFETIME SECONDS(5)
 
 struct checker {
     struct pool *pool;
@@ -11,6 +16,8 @@ struct checker {
     struct timer *timer;
     struct async *async;
     struct prober *prober;
+    struct pinger pinger;
+    const struct tunnel *tunnel;
     bool can_serve, holder;
 };
 
@@ -23,6 +30,32 @@ static void on_check_ended(void *context, const struct check *check, enum check_
     timer_after(checker->timer, 0);
 }
 
+static void step_probe(struct checker *checker, const struct endpoint *backend, msec_t now)
+{
+    const struct checker_events *events = &checker->events;
+    struct probe_answers answers = {0};
+    struct endpoint reference;
+
+    if (events->collect_keepalives)
+        events->collect_keepalives(events->context, backend, &answers);
+    pinger_collect(&checker->pinger, backend, &answers, now);
+    /* A forward proxy's kernel would answer in the host's place. */
+    answers.askable &= !tunnel_leads_to(checker->tunnel, backend);
+
+    struct probe_actions actions =
+        schedule_probe_step(checker->pool, backend, &answers, &reference, now);
+    /* The silence after a ping that never left proves nothing. */
+    if (actions.ping && !pinger_send(&checker->pinger, backend, NULL, now))
+        actions = schedule_probe_step(checker->pool, backend, &(struct probe_answers){0},
+                                      &reference, now);
+    if (actions.ping_reference && !tunnel_leads_to(checker->tunnel, &reference))
+        pinger_send(&checker->pinger, backend, &reference, now);
+    if (actions.keepalive)
+        events->send_keepalives(events->context, backend);
+    if (actions.ended)
+        pinger_cancel(&checker->pinger, backend);
+}
+
 static void run_schedule(void *context)
 {
     struct checker *checker = context;
@@ -30,6 +63,11 @@ static void run_schedule(void *context)
     msec_t now = clock_now();
 
     schedule_advance(pool, now);
+
+    struct endpoint probed;
+    while (schedule_next_probe(pool, &probed, now))
+        step_probe(checker, &probed, now);
+    pinger_expire(&checker->pinger, now - PING_LIFETIME);
 
     struct reset_request request;
     while (schedule_next_reset(pool, &request, now))
@@ -82,6 +120,7 @@ void checker_free(struct checker *checker)
     if (!checker)
         return;
     schedule_detach(checker->pool);
+    pinger_expire(&checker->pinger, NEVER);
     prober_free(checker->prober);
     async_free(checker->async);
     timer_free(checker->timer);
@@ -103,5 +142,6 @@ void checker_set_holder(struct checker *checker, bool holder)
 void checker_set_access(struct checker *checker, const struct credentials *credentials,
                         const struct tunnel *tunnel)
 {
+    checker->tunnel = tunnel;
     prober_set_access(checker->prober, credentials, tunnel);
 }

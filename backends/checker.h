@@ -1,6 +1,7 @@
 /* Runs a pool on the daemon's loop: sends its checks, keeps its time, passes on its decisions. */
 #pragma once
 
+#include "backends/host_probe.h"
 #include "backends/pool.h"
 #include "base/credentials.h"
 #include "base/http/tunnel.h"
@@ -15,6 +16,10 @@ struct checker_events {
     size_t (*reset)(void *context, const struct reset_request *request);
     /* Whether a backend answers this node; at first one is taken to. May be NULL. */
     void (*can_serve_changed)(void *context, bool can_serve, const char *cause);
+    /* As in proxy/keepalive.h. Both may be NULL, and then no host is probed. */
+    void (*send_keepalives)(void *context, const struct endpoint *backend);
+    void (*collect_keepalives)(void *context, const struct endpoint *backend,
+                               struct probe_answers *answers);
 };
 
 /* It does nothing before checker_start. */

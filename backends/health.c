@@ -16,7 +16,7 @@
  * Each kind of result is cleared only by its like: a check that passes does not excuse dials that
  * fail, nor a dial that connects a /readyz that fails. A check that began before a host was
  * reported dead is ignored. Being down resets no connection: that takes health_is_lost, and another
- * backend for which health_confirms_loss.
+ * backend for which health_confirms_loss, or else the verdict of host_probe.c.
  */
 #include "backends/health.h"
 

@@ -51,6 +51,7 @@ struct backend *pool_obtain(struct pool *pool, const struct endpoint *address, m
         return NULL;
     backend->address = *address;
     backend->tiebreak = rng_next(&pool->rng);
+    backend->next_reference = backend->tiebreak % MAX_BACKENDS; /* spreads a fleet's pings */
     backend->rank = RANK_UNCHECKED;
     backend->grace_ends_at = now + REMOVAL_GRACE;
     for (int frontend = 0; frontend < MAX_PORTS; frontend++)
@@ -208,6 +209,7 @@ int pool_new(struct pool **result, const struct balance_settings *settings, uint
     pool->settings = *settings;
     pool->rng.state = seed;
     pool->takes_clients = true;
+    pool->next_probe_at = NEVER;
     list_init(&pool->backends);
     affinity_init(&pool->affinity, rng_next(&pool->rng));
     set_extra_ports(pool, 0);
@@ -422,10 +424,9 @@ void pool_get_drained(struct pool *pool, struct address_list *drained)
     }
 }
 
-static void note_host(struct pool *pool, struct backend *backend, bool alive, msec_t now)
+void backend_note_host(struct pool *pool, struct backend *backend, bool alive, const char *cause,
+                       msec_t now)
 {
-    static const char *const cause = "its host stopped answering its peers";
-
     for (int frontend = 0; frontend < MAX_PORTS; frontend++) {
         if (!frontend_exists(pool, frontend))
             continue;
@@ -457,7 +458,7 @@ void pool_note_host(struct pool *pool, const struct ip *host, bool alive, msec_t
         if (!ip_equal(&backend->address.ip, host) ||
             backend->ports[OWN_PORT].health.host_dead != alive)
             continue;
-        note_host(pool, backend, alive, now);
+        backend_note_host(pool, backend, alive, "its host stopped answering its peers", now);
         check_afresh(backend, now);
         died = !alive;
     }

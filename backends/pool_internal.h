@@ -8,6 +8,7 @@
 
 #include "backends/affinity.h"
 #include "backends/health.h"
+#include "backends/host_probe.h"
 #include "backends/rank.h"
 #include "backends/rebalance.h"
 #include "base/address_list.h"
@@ -33,6 +34,7 @@ struct backend_port {
     uint64_t connections_total, dial_failures_total;
     msec_t half_open_at, slow_until, reset_at;
     msec_t losing_since; /* the first race lost since a dial connected, or 0 */
+    bool reset_due;      /* a probe has just found its host dead */
 
     uint64_t check_serial; /* of the check in flight, or 0 */
     msec_t check_began, check_at;
@@ -51,6 +53,8 @@ struct backend {
     enum rank rank;
     msec_t ranked_at;
     struct share share;
+    struct host_probe probe;
+    size_t next_reference; /* where among the listed ones its probe looks for one */
     struct backend_port ports[MAX_PORTS];
 };
 
@@ -76,6 +80,7 @@ struct pool {
     struct affinity affinity; /* of OWN_PORT alone */
 
     uint64_t last_check_serial;
+    msec_t next_probe_at; /* as schedule_next_probe last found it */
     struct rebalancer rebalancer;
     bool takes_clients, watch_only;
     char metrics_problem[CAUSE_SIZE];
@@ -127,6 +132,9 @@ size_t backend_connections(const struct backend *backend);
 /* Logs and acts on it, if the port's state differs from `before`. */
 void backend_note_state(struct pool *pool, struct backend *backend, int frontend,
                         enum health_state before, const char *cause, msec_t now);
+/* For all of its ports. */
+void backend_note_host(struct pool *pool, struct backend *backend, bool alive, const char *cause,
+                       msec_t now);
 /* Brings the next check forward as far as their least spacing allows. */
 void backend_port_hasten_check(struct backend_port *port, msec_t now);
 void backend_note_event(struct pool *pool, struct backend *backend, enum rank_event event,

@@ -159,6 +159,25 @@ static void on_reach_changed(void *context, bool reaches, const char *cause)
         on_listening_changed(balancer, true, cause);
 }
 
+static void on_send_keepalives(void *context, const struct endpoint *backend)
+{
+    proxy_send_keepalives(((struct balancer *)context)->current.proxy, backend);
+}
+
+static void on_collect_keepalives(void *context, const struct endpoint *backend,
+                                  struct probe_answers *answers)
+{
+    const struct balancer *balancer = context;
+    const struct balancer_parts *parts = &balancer->current;
+
+    if (parts->proxy)
+        proxy_collect_keepalives(parts->proxy, backend, answers);
+    /* Whoever raises detectAfter expects hosts to pause for that long. */
+    if (balancer->options.role == BALANCER_CONTROLLER &&
+        parts->spec->failover.detect_after > HOST_PROBE_LEAST_SILENCE)
+        answers->askable = false;
+}
+
 static size_t on_reset(void *context, const struct reset_request *request)
 {
     struct balancer *balancer = context;
@@ -239,7 +258,8 @@ static int prepare_proxy(struct balancer *balancer, const json_t *saved, struct 
 static int prepare_clients(struct balancer *balancer, struct error *error)
 {
     struct balancer_parts *next = &balancer->next;
-    const struct checker_events events = {balancer, on_reset, on_reach_changed};
+    const struct checker_events events = {balancer, on_reset, on_reach_changed, on_send_keepalives,
+                                          on_collect_keepalives};
 
     next->checker = balancer->current.checker;
     next->kube_client = balancer->current.kube_client;

@@ -55,6 +55,7 @@ struct connection {
     struct client_hello hello;
     bool to_virtual_ip;
     bool client_spoke_last;
+    bool keepalive_hastened; /* on the server's socket */
 };
 
 /* What it is given must outlive it. Call relay_deinit also after a failure. */

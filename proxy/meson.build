@@ -5,6 +5,7 @@ sources += files(
   'conntrack.c',
   'dial.c',
   'fd_budget.c',
+  'keepalive.c',
   'listener.c',
   'poller.c',
   'proxy.c',

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "proxy/keepalive.h"
 #include "proxy/reset.h"
 #include "proxy/snapshot.h"
 #include "proxy/sockets.h"
@@ -207,6 +208,19 @@ void proxy_commit(struct proxy *proxy)
 size_t proxy_reset(struct proxy *proxy, const struct reset_request *request)
 {
     return proxy->workers.running ? reset_for_pool(&proxy->workers, request) : 0;
+}
+
+void proxy_send_keepalives(struct proxy *proxy, const struct endpoint *backend)
+{
+    if (proxy->workers.running)
+        keepalive_send(&proxy->workers, backend);
+}
+
+void proxy_collect_keepalives(struct proxy *proxy, const struct endpoint *backend,
+                              struct probe_answers *answers)
+{
+    if (proxy->workers.running)
+        keepalive_collect(&proxy->workers, backend, answers);
 }
 
 static void on_stop_timer(void *context)

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "backends/host_probe.h"
 #include "backends/pool.h"
 #include "base/fd_store.h"
 #include "base/http/tunnel.h"
@@ -56,6 +57,10 @@ void proxy_set_tunnel(struct proxy *proxy, const struct tunnel *tunnel);
 
 /* Carries out what the pool asks for, and returns how many connections it reset. */
 size_t proxy_reset(struct proxy *proxy, const struct reset_request *request);
+/* As in keepalive.h. */
+void proxy_send_keepalives(struct proxy *proxy, const struct endpoint *backend);
+void proxy_collect_keepalives(struct proxy *proxy, const struct endpoint *backend,
+                              struct probe_answers *answers);
 /* Resets that connection, if it is here, by the next turn of the loop. */
 void proxy_reset_flow(struct proxy *proxy, const struct flow *flow);
 /*

@@ -37,6 +37,34 @@ void socket_keep_alive(int fd)
     socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
+void socket_hasten_keepalive(int fd)
+{
+    socket_set(fd, SOL_TCP, TCP_KEEPIDLE, 1);
+}
+
+static struct tcp_info socket_info(int fd)
+{
+    struct tcp_info info = {.tcpi_state = TCP_CLOSE};
+    getsockopt(fd, SOL_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    return info;
+}
+
+void socket_restore_keepalive(int fd)
+{
+    socket_set(fd, SOL_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES + socket_info(fd).tcpi_probes);
+    socket_set(fd, SOL_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_SECONDS);
+}
+
+msec_t socket_silence(int fd)
+{
+    struct tcp_info info = socket_info(fd);
+    /* Against a closed window the kernel sends no keepalive, only ever rarer window probes. */
+    bool window_closed = info.tcpi_unacked == 0 && socket_has_bytes_on_their_way(fd);
+    if (info.tcpi_state == TCP_CLOSE || window_closed)
+        return -1;
+    return MIN(info.tcpi_last_ack_recv, info.tcpi_last_data_recv);
+}
+
 bool sockets_can_cap_receive_buffer(int size)
 {
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);

@@ -3,6 +3,7 @@ unit_tests += [
   'backends/choice_test.c',
   'backends/failover_test.c',
   'backends/health_test.c',
+  'backends/host_probe_test.c',
   'backends/prober_test.c',
   'backends/rebalance_test.c',
   'backends/state_record_test.c',

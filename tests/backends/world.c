@@ -1,5 +1,6 @@
 #include "tests/backends/world.h"
 
+#include "backends/probe_schedule.h"
 #include "base/events.h"
 #include "base/text.h"
 
@@ -83,7 +84,7 @@ static void dial(struct world *world, struct world_client *client)
     client->server = NOWHERE;
     while ((client->backend = pool_pick(world->pool, &search, &address, world->now))) {
         enum behaviour behaviour = behaviour_at(world, &address);
-        int result = behaviour == VANISHED ? -ETIME : behaviour >= REFUSING ? -ECONNREFUSED : 0;
+        int result = behaviour >= BACKLOGGED ? -ETIME : behaviour >= REFUSING ? -ECONNREFUSED : 0;
         pool_dial_ended(world->pool, client->backend, &search, result, world->now);
         if (result == 0) {
             client->server = server_at(&address);
@@ -186,16 +187,20 @@ static bool is_swallowed(struct world *world, int server)
 static void send_check(struct world *world, const struct check *check)
 {
     static const enum check_result results[] = {
-        [READY] = CHECK_READY,          [DENYING] = CHECK_ALIVE,
-        [UNREADY] = CHECK_UNREADY,      [HUNG] = CHECK_SILENT,
-        [REFUSING] = CHECK_UNREACHABLE, [REFUSING_DIALS] = CHECK_READY,
+        [READY] = CHECK_READY,
+        [DENYING] = CHECK_ALIVE,
+        [UNREADY] = CHECK_UNREADY,
+        [HUNG] = CHECK_SILENT,
+        [REFUSING] = CHECK_UNREACHABLE,
+        [REFUSING_DIALS] = CHECK_READY,
+        [BACKLOGGED] = CHECK_UNREACHABLE,
         [VANISHED] = CHECK_UNREACHABLE,
     };
     enum behaviour behaviour = behaviour_at(world, &check->address);
     int server = server_at(&check->address);
     struct world_check *sent = &world->checks[server][check->port != 0];
     bool swallowed = is_swallowed(world, server);
-    bool times_out = swallowed || behaviour == HUNG || behaviour == VANISHED;
+    bool times_out = swallowed || behaviour == HUNG || behaviour >= BACKLOGGED;
 
     world->checks_sent[server]++;
     world->checks_repeated[server] += check->repeat && times_out;
@@ -206,10 +211,44 @@ static void send_check(struct world *world, const struct check *check)
             results[behaviour] <= CHECK_UNREADY && !is_swallowed(world, server);
 }
 
+static bool ping(struct world *world, int server)
+{
+    world->pings[server]++;
+    return world->servers[server] < BACKLOGGED && !is_swallowed(world, server);
+}
+
+/* Linux answers one in 500 ms. */
+static bool send_keepalive(struct world *world, int server)
+{
+    world->keepalives[server]++;
+    if (world->servers[server] == VANISHED ||
+        world->now - world->keepalive_answered_at[server] < 500)
+        return false;
+    world->keepalive_answered_at[server] = world->now;
+    return !is_swallowed(world, server);
+}
+
+static void step_probe(struct world *world, const struct endpoint *backend)
+{
+    int server = server_at(backend);
+    struct probe_answers *answers = &world->answers[server];
+    struct endpoint reference;
+
+    answers->askable = true;
+    struct probe_actions actions =
+        schedule_probe_step(world->pool, backend, answers, &reference, world->now);
+    if (actions.keepalive && send_keepalive(world, server))
+        answers->heard_at = world->now;
+    if (actions.ping && ping(world, server))
+        answers->heard_at = world->now;
+    answers->reference_answered = actions.ping_reference && ping(world, server_at(&reference));
+}
+
 /* Does all that is due, and returns when there is more. */
 static msec_t play_round(struct world *world)
 {
     struct check check;
+    struct endpoint probed;
     struct reset_request request;
     msec_t next = NEVER;
 
@@ -221,6 +260,8 @@ static msec_t play_round(struct world *world)
         schedule_check_ended(world->pool, &sent->check, sent->result, "simulated", world->now);
     }
     schedule_advance(world->pool, world->now);
+    while (schedule_next_probe(world->pool, &probed, world->now))
+        step_probe(world, &probed);
     while (schedule_next_reset(world->pool, &request, world->now))
         schedule_reset_ended(world->pool, &request, carry_out(world, &request), world->now);
     for (size_t i = 0; i < world->client_count; i++) {

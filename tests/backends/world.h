@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/check_schedule.h"
+#include "backends/host_probe.h"
 #include "base/random.h"
 
 enum { SERVERS = 4, NOWHERE = -1, EXTRA_PORT = 8132, CHECK_TIME = 5 };
@@ -14,6 +15,7 @@ enum behaviour {
     HUNG,
     REFUSING,
     REFUSING_DIALS, /* and passes checks */
+    BACKLOGGED,     /* drops SYNs, as with a full accept queue */
     VANISHED,       /* drops every packet */
 };
 
@@ -42,6 +44,9 @@ struct world {
         enum check_result result;
         msec_t ends_at; /* 0: none */
     } checks[SERVERS][2];
+    unsigned pings[SERVERS], keepalives[SERVERS];
+    struct probe_answers answers[SERVERS]; /* for the next step of each one's probe */
+    msec_t keepalive_answered_at[SERVERS];
 
     struct world_client *clients;
     size_t client_count;
