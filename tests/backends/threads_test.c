@@ -43,6 +43,7 @@ static void run_workers(void (*meanwhile)(unsigned round))
     pthread_t threads[WORKERS];
 
     working = WORKERS;
+    world.threaded = true;
     for (int i = 0; i < WORKERS; i++)
         ck_assert_int_eq(pthread_create(&threads[i], NULL, work, NULL), 0);
     for (unsigned round = 0; working > 0; round++)

@@ -285,9 +285,9 @@ void world_run(struct world *world, msec_t duration)
     msec_t end = world->now + duration;
 
     for (msec_t next = play_round(world); next <= end; next = play_round(world)) {
-        if (next <= world->now)
+        if (next <= world->now && !world->threaded)
             ck_abort_msg("the checker would spin");
-        world->now = next;
+        world->now = MAX(world->now, next);
     }
     world->now = end;
 }

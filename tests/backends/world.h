@@ -35,6 +35,7 @@ struct world {
     struct balance_settings settings;
     struct rng rng;
     msec_t now;
+    bool threaded; /* other threads dial, and may make a check due at any moment */
 
     enum behaviour servers[SERVERS], extra_ports[SERVERS];
     double losses[SERVERS]; /* the share of checks and repeats that the network swallows */
