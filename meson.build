@@ -96,6 +96,7 @@ foreach folder : [
   'proxy',
   'spec',
   'spec/import',
+  'spread',
   'vip',
   'vrrp',
 ]

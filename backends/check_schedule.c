@@ -35,9 +35,11 @@ static enum share_role role_of(const struct pool *pool, const struct backend *ba
         return SHARE_LEAVING;
     if (!pool_fails_over(pool))
         return backend->listed && good ? SHARE_SERVING : SHARE_ABSENT;
+    if (pool->duty.standing_by && backend->host != HOST_OWN)
+        return backend->listed && good ? SHARE_SERVING : SHARE_ABSENT;
     if (backend->rank == RANK_ACTIVE)
         return SHARE_SERVING;
-    if (pool_active(pool))
+    if (pool_active(pool) || pool->duty.standing_by)
         return pool->settings.rebalance.enabled ? SHARE_LEAVING : SHARE_ABSENT;
     /*
      * Only a dial makes a server active, and a client whose one connection is on a drained server
@@ -58,6 +60,9 @@ static void rebalance(struct pool *pool, msec_t now)
         backend->share.role = role_of(pool, backend);
         backend->share.connections =
             backend->drained ? backend_connections(backend) : backend->ports[OWN_PORT].connections;
+        /* With spread each node sheds its own, until the whole cluster's are even. */
+        if (pool->duty.on && backend->share.role == SHARE_SERVING)
+            backend->share.connections += backend->ports[OWN_PORT].remote_connections;
         shares[count++] = &backend->share;
     }
     struct rebalance_settings settings = pool->settings.rebalance;
@@ -299,7 +304,7 @@ static bool find_reset(struct pool *pool, struct backend *backend, struct reset_
         request->all_ports = true;
         return true;
     }
-    if (backend->share.due == 0)
+    if (backend->share.due == 0 || backend_connections(backend) == 0)
         return false;
     request->kind = RESET_SHED;
     request->limit = backend->share.due;

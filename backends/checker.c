@@ -81,6 +81,8 @@ static void run_schedule(void *context)
         prober_send(checker->prober, &check, now);
     prober_sweep(checker->prober, now);
     timer_at(checker->timer, schedule_deadline(pool));
+    if (checker->events.ran)
+        checker->events.ran(checker->events.context);
 
     struct error cause;
     bool can_serve = schedule_can_serve(pool, checker->holder, &cause);

@@ -20,6 +20,8 @@ struct checker_events {
     void (*send_keepalives)(void *context, const struct endpoint *backend);
     void (*collect_keepalives)(void *context, const struct endpoint *backend,
                                struct probe_answers *answers);
+    /* The pool may have changed. May be NULL. */
+    task_fn ran;
 };
 
 /* It does nothing before checker_start. */

@@ -3,6 +3,8 @@
  *
  * The algorithm and affinity are for the API port. An extra port always rotates, since its clients
  * may have to meet every server: a konnectivity agent dials until it has.
+ *
+ * With spread the holder has chosen already, so a node prefers the backends that are its to serve.
  */
 #include "backends/pool.h"
 #include "backends/pool_internal.h"
@@ -20,6 +22,7 @@ enum { OVERLOADED_TAKES_ONE_IN = 4 };
 enum tier {
     TIER_HALF_OPEN, /* down, and due a dial that may show it is back */
     TIER_GOOD,
+    TIER_DELEGATED, /* good, but another node's to serve */
     TIER_SUSPECT,
     TIER_STANDBY,
     TIER_DRAINED,
@@ -40,7 +43,7 @@ struct choice {
     struct pool *pool;
     int frontend;
     msec_t now;
-    bool by_rank, by_load, avoid_overloaded;
+    bool by_rank, by_load, avoid_overloaded, steered;
 };
 
 static bool is_better(const struct score *a, const struct score *b)
@@ -130,6 +133,9 @@ static struct score score_of(const struct choice *choice, const struct backend *
     const struct backend_port *port = &backend->ports[choice->frontend];
     struct score score = {.tier = tier_of(choice, backend), .position = distance};
 
+    if (score.tier <= TIER_GOOD && choice->steered &&
+        backend_is_delegated(pool, backend, choice->frontend))
+        score.tier = score.tier == TIER_GOOD ? TIER_DELEGATED : TIER_DOWN;
     if (choice->by_rank) {
         score.preference = preference_in_failover(pool, backend, score.tier);
         score.position = backend == pool->last_dialled ? 0 : backend->tiebreak;
@@ -146,10 +152,21 @@ static bool was_tried(const struct pool_search *search, const struct backend *ba
     return search->tried[backend->slot / 64] >> (backend->slot % 64) & 1;
 }
 
-static struct choice begin_choice(struct pool *pool, int frontend, msec_t now)
+/* The controllers' own clients, and their pods, reach the holder's proxy without being steered. */
+static bool was_steered(const struct spread_duty *duty, const struct pool_search *search)
+{
+    bool by_link = false;
+
+    for (size_t i = 0; i < SPREAD_MAX_LINKS && duty->links[i]; i++)
+        by_link |= duty->links[i] == search->ifindex;
+    return by_link && duty_kind_of(duty, &search->client) == HOST_UNKNOWN;
+}
+
+static struct choice begin_choice(struct pool *pool, const struct pool_search *search, int frontend,
+                                  msec_t now)
 {
     if (frontend != OWN_PORT)
-        return (struct choice){.pool = pool, .frontend = frontend, .now = now};
+        return (struct choice){pool, frontend, now, .steered = was_steered(&pool->duty, search)};
 
     bool rebalancing = pool->settings.rebalance.enabled;
     bool steering = rebalancer_is_steering(&pool->rebalancer, now);
@@ -157,6 +174,7 @@ static struct choice begin_choice(struct pool *pool, int frontend, msec_t now)
         .pool = pool,
         .frontend = frontend,
         .now = now,
+        .steered = true,
         .by_rank = pool_fails_over(pool),
         .by_load = steering || pool->settings.algorithm == ALGORITHM_LEAST_CONNECTIONS,
         .avoid_overloaded =
@@ -227,7 +245,7 @@ struct backend *pool_pick(struct pool *pool, struct pool_search *search, struct 
     POOL_LOCK(pool);
     int frontend = pool_find_frontend(pool, search->port);
     if (frontend >= 0) {
-        struct choice choice = begin_choice(pool, frontend, now);
+        struct choice choice = begin_choice(pool, search, frontend, now);
         backend = frontend == OWN_PORT && pool->settings.affinity_ttl > 0
                       ? choose_with_affinity(&choice, search)
                       : choose(&choice, search);
@@ -240,6 +258,39 @@ struct backend *pool_pick(struct pool *pool, struct pool_search *search, struct 
         *address = backend_port_address(pool, backend, frontend);
     }
     return backend;
+}
+
+static bool is_fit(struct pool *pool, const struct backend *backend, int frontend, msec_t now)
+{
+    const struct choice choice = {pool, frontend, now};
+
+    if (!frontend_exists(pool, frontend))
+        return false;
+    /* Without checks, only a dial shows that one is back. With them, unchecked is not enough: a
+     * client that the kernel sends to a server cannot try another. */
+    enum tier tier = tier_of(&choice, backend);
+    if (pool->settings.health.type == HEALTH_NONE)
+        return tier <= TIER_GOOD;
+    return tier == TIER_GOOD && backend->ports[frontend].health.state == HEALTH_UP;
+}
+
+void pool_summarise(struct pool *pool, struct backend_summary *summary, msec_t now)
+{
+    *summary = (struct backend_summary){0};
+    POOL_LOCK(pool);
+    summary->refilling = rebalancer_is_steering(&pool->rebalancer, now);
+    summary->count = pool->listed_count;
+    for (int frontend = 0; frontend < MAX_PORTS; frontend++)
+        summary->ports[frontend] = pool->frontends[frontend].port;
+    for (size_t i = 0; i < pool->listed_count; i++) {
+        const struct backend *backend = pool->listed[i];
+        struct summarised_backend *entry = &summary->backends[i];
+        entry->host = backend->address.ip;
+        entry->drained = backend->drained;
+        entry->overloaded = backend->share.overloaded && pool->settings.rebalance.enabled;
+        for (int frontend = 0; frontend < MAX_PORTS; frontend++)
+            entry->fit |= (uint32_t)is_fit(pool, backend, frontend, now) << frontend;
+    }
 }
 
 /* A port that a reload took away and another brought back starts again from zero. */

@@ -50,6 +50,7 @@ struct backend *pool_obtain(struct pool *pool, const struct endpoint *address, m
     if (!backend)
         return NULL;
     backend->address = *address;
+    backend->host = duty_kind_of(&pool->duty, &address->ip);
     backend->tiebreak = rng_next(&pool->rng);
     backend->next_reference = backend->tiebreak % MAX_BACKENDS; /* spreads a fleet's pings */
     backend->rank = RANK_UNCHECKED;
@@ -142,7 +143,8 @@ void backend_note_event(struct pool *pool, struct backend *backend, enum rank_ev
         return;
     const struct backend_port *port = &backend->ports[OWN_PORT];
     struct rank_facts facts = {
-        .may_activate = pool_fails_over(pool) && !backend->drained && !pool_active(pool),
+        .may_activate = pool_fails_over(pool) && !backend->drained && !pool_active(pool) &&
+                        !backend_is_delegated(pool, backend, OWN_PORT),
         .in_use = port->connections > 0,
         .checks_failing = port->health.failures > 0 || port->health.host_dead,
         .dials_failing = port->health.dial_failures > 0,
@@ -266,6 +268,26 @@ void pool_set_duties(struct pool *pool, bool watch_only, bool takes_clients)
     POOL_LOCK(pool);
     pool->watch_only = watch_only;
     pool->takes_clients = takes_clients;
+}
+
+void pool_set_spread(struct pool *pool, const struct spread_duty *duty, msec_t now)
+{
+    POOL_LOCK(pool);
+    pool->duty = *duty;
+    list_for_each (link, &pool->backends) {
+        struct backend *backend = backend_of(link);
+        backend->host = duty_kind_of(duty, &backend->address.ip);
+        if (backend->rank == RANK_ACTIVE && backend_is_delegated(pool, backend, OWN_PORT))
+            backend_set_rank(pool, backend, RANK_HEALTHY, "the holder steers its clients", now);
+    }
+    pool_wake(pool);
+}
+
+bool pool_is_delegated(struct pool *pool, const struct endpoint *address)
+{
+    POOL_LOCK(pool);
+    const struct backend *backend = pool_find(pool, address);
+    return backend && backend_is_delegated(pool, backend, OWN_PORT);
 }
 
 static bool slot_is_taken(const struct pool *pool, unsigned slot)

@@ -13,7 +13,7 @@
 
 #include "base/address_list.h"
 #include "base/readiness.h"
-#include "base/settings.h"
+#include "base/spread.h"
 
 #include <jansson.h>
 
@@ -46,6 +46,11 @@ void pool_get_drained(struct pool *pool, struct address_list *drained);
  * evened out.
  */
 void pool_set_duties(struct pool *pool, bool watch_only, bool takes_clients);
+/* With spread, a backend that another node serves is tried only when this node's own are not good.
+ */
+void pool_set_spread(struct pool *pool, const struct spread_duty *duty, msec_t now);
+bool pool_is_delegated(struct pool *pool, const struct endpoint *address);
+void pool_summarise(struct pool *pool, struct backend_summary *summary, msec_t now);
 /* What the heartbeats say of a peer's host. Checks overrule it if it is wrong. */
 void pool_note_host(struct pool *pool, const struct ip *host, bool alive, msec_t now);
 /* From a server's metrics: the share of its recent answers that were 429 or 5xx, from 0 to 1. It
@@ -53,10 +58,11 @@ void pool_note_host(struct pool *pool, const struct ip *host, bool alive, msec_t
 void pool_note_refusals(struct pool *pool, const struct endpoint *address, double share,
                         const char *cause, msec_t now);
 
-/* One client connection's search for a backend. Fill in the first two and zero the rest. */
+/* One client connection's search for a backend. Fill in the first three and zero the rest. */
 struct pool_search {
     struct ip client;
     uint16_t port;
+    int ifindex;     /* by which it came; needed only for an extra port */
     uint8_t waiting; /* dials that have not ended */
     uint64_t tried[2];
 };

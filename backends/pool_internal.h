@@ -13,6 +13,7 @@
 #include "backends/rebalance.h"
 #include "base/address_list.h"
 #include "base/loop.h"
+#include "base/spread.h"
 
 #include <pthread.h>
 
@@ -31,6 +32,7 @@ struct backend_port {
     char cause[CAUSE_SIZE];
 
     size_t dials, connections;
+    size_t remote_connections; /* through the other nodes, as they last said */
     uint64_t connections_total, dial_failures_total;
     msec_t half_open_at, slow_until, reset_at;
     msec_t losing_since; /* the first race lost since a dial connected, or 0 */
@@ -47,6 +49,7 @@ struct backend {
     size_t refs;
     bool listed, drained;
     unsigned slot;        /* its bit in pool_search.tried, while it is a member */
+    enum host_kind host;  /* by the pool's duty */
     uint64_t tiebreak;    /* a random order within a rank */
     msec_t grace_ends_at; /* when it is not listed */
     msec_t drained_at;
@@ -83,6 +86,7 @@ struct pool {
     msec_t next_probe_at; /* as schedule_next_probe last found it */
     struct rebalancer rebalancer;
     bool takes_clients, watch_only;
+    struct spread_duty duty;
     char metrics_problem[CAUSE_SIZE];
 };
 
@@ -115,6 +119,15 @@ static inline bool frontend_exists(const struct pool *pool, int frontend)
 static inline bool backend_is_member(const struct pool *pool, const struct backend *backend)
 {
     return backend->listed || backend == pool->standby;
+}
+
+/* Whether spread gives its share of that port to another node. */
+static inline bool backend_is_delegated(const struct pool *pool, const struct backend *backend,
+                                        int frontend)
+{
+    if (backend->host == HOST_OWN)
+        return pool->duty.standing_by && frontend == OWN_PORT;
+    return pool->duty.on && (!pool->duty.serves_others || backend->host == HOST_MEMBER);
 }
 
 void pool_wake(struct pool *pool);

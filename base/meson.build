@@ -25,6 +25,7 @@ sources += files(
   'random.c',
   'readiness.c',
   'settings.c',
+  'spread.c',
   'text.c',
   'thread.c',
 )

@@ -165,7 +165,9 @@ static void write_cluster(FILE *out, const struct draft *draft)
 /* k0s reads the first document and refuses keys that it does not know, hence a second. */
 static void write_own_block(FILE *out, const struct recipe *recipe)
 {
-    fputs("---\ncplb:\n  enabled: true\n", out);
+    fputs("---\ncplb:\n  enabled: true\n"
+          "  spread: true # each controller serves its own API server's clients\n",
+          out);
     if (recipe->extra_ports)
         fprintf(out, "  extraPorts: %s\n", recipe->extra_ports);
     if (recipe->kubeconfig)

@@ -21,7 +21,8 @@
 
 /*
  * What one spec needs. A reload fills in a second of these, which shares with the first the parts
- * that both specs need. With disableLoadBalancer the balancer is idle, and has no parts.
+ * that both specs need. With disableLoadBalancer there is no data plane; and unless spread needs
+ * its checks, the balancer is idle, and has no parts.
  */
 struct balancer_parts {
     const struct spec *spec;
@@ -59,7 +60,7 @@ static bool is_idle(const struct balancer *balancer)
 static bool takes_clients(const struct balancer *balancer)
 {
     return balancer->options.role != BALANCER_CONTROLLER || balancer->holds_vip ||
-           balancer->current.spec->expose_proxy_port;
+           balancer->current.spec->expose_proxy_port || balancer->current.spec->spread;
 }
 
 static size_t start_accepting(struct balancer *balancer, const json_t *saved)
@@ -74,12 +75,12 @@ static int apply_backends(struct balancer *balancer, struct error *error)
 {
     const struct balancer_parts *parts = &balancer->current;
     struct sources *sources = &balancer->sources;
+    bool sheds = parts->proxy && (balancer->holds_vip || parts->spec->spread);
 
     checker_set_holder(parts->checker, balancer->holds_vip);
     int decided = sources_decide(sources);
     if (decided == -ENOMEM ||
-        (parts->kube_client &&
-         kube_client_update(parts->kube_client, balancer->holds_vip && parts->proxy) < 0))
+        (parts->kube_client && kube_client_update(parts->kube_client, sheds) < 0))
         return error_no_memory(error);
     if (balancer->options.role == BALANCER_AGENT)
         proxy_set_tunnel(parts->proxy, kube_client_tunnel(parts->kube_client));
@@ -178,6 +179,18 @@ static void on_collect_keepalives(void *context, const struct endpoint *backend,
         answers->askable = false;
 }
 
+static void summarise(void *context)
+{
+    struct balancer *balancer = context;
+    struct backend_summary summary;
+
+    if (!balancer->options.backends_summarised || !balancer->current.spec->spread)
+        return;
+    pool_summarise(balancer->pool, &summary, clock_now());
+    summary.overridden = balancer_routes_are_overridden(balancer);
+    balancer->options.backends_summarised(balancer->options.context, &summary);
+}
+
 static size_t on_reset(void *context, const struct reset_request *request)
 {
     struct balancer *balancer = context;
@@ -258,8 +271,8 @@ static int prepare_proxy(struct balancer *balancer, const json_t *saved, struct 
 static int prepare_clients(struct balancer *balancer, struct error *error)
 {
     struct balancer_parts *next = &balancer->next;
-    const struct checker_events events = {balancer, on_reset, on_reach_changed, on_send_keepalives,
-                                          on_collect_keepalives};
+    const struct checker_events events = {
+        balancer, on_reset, on_reach_changed, on_send_keepalives, on_collect_keepalives, summarise};
 
     next->checker = balancer->current.checker;
     next->kube_client = balancer->current.kube_client;
@@ -283,13 +296,14 @@ static int prepare(struct balancer *balancer, const struct spec *spec, const jso
     balancer->next.spec = spec;
     if (list_own_addresses(&balancer->next.own, role, spec) < 0)
         return error_no_memory(error);
-    if (role == BALANCER_CONTROLLER && spec->disable_load_balancer)
+    bool direct = role == BALANCER_CONTROLLER && spec->disable_load_balancer;
+    if (direct && !spec->spread)
         return 0;
 
     int result = prepare_clients(balancer, error);
     if (result >= 0 && balancer->next.kube_client)
         result = kube_client_prepare(balancer->next.kube_client, spec, error);
-    if (result < 0)
+    if (result < 0 || direct)
         return result;
     if (role != BALANCER_CONTROLLER || spec->external.type == EXTERNAL_NONE)
         return prepare_proxy(balancer, json_object_get(data_plane, "proxy"), error);
@@ -318,8 +332,8 @@ static void configure_pool(struct balancer *balancer)
 static void commit(struct balancer *balancer)
 {
     struct balancer_parts old = balancer->current, *parts = &balancer->current;
-    bool replaced = old.checker &&
-                    (old.proxy != balancer->next.proxy || old.external != balancer->next.external);
+    bool replaced = old.checker && (!balancer->next.checker || old.proxy != balancer->next.proxy ||
+                                    old.external != balancer->next.external);
 
     *parts = balancer->next;
     balancer->next = (struct balancer_parts){0};
@@ -505,6 +519,13 @@ void balancer_note_holding(struct balancer *balancer, bool holding)
     schedule_pass(balancer);
 }
 
+void balancer_note_duty(struct balancer *balancer, const struct spread_duty *duty)
+{
+    pool_set_spread(balancer->pool, duty, clock_now());
+    if (balancer->current.external)
+        external_refresh(balancer->current.external);
+}
+
 void balancer_reset_flow(struct balancer *balancer, const struct flow *flow)
 {
     if (balancer->current.proxy)
@@ -551,7 +572,7 @@ void balancer_check_readiness(struct balancer *balancer, struct readiness *readi
     pool_check_readiness(balancer->pool, readiness);
     if (balancer->current.external)
         external_check_readiness(balancer->current.external, readiness);
-    else if (!balancer->accepting)
+    else if (balancer->current.proxy && !balancer->accepting)
         readiness_pend(readiness, "the proxy waits for the backends' names to resolve");
 }
 

@@ -9,6 +9,7 @@
 #include "base/fd_store.h"
 #include "base/loop.h"
 #include "base/readiness.h"
+#include "base/spread.h"
 #include "spec/spec.h"
 
 struct balancer;
@@ -17,8 +18,10 @@ struct balancer_options {
     enum balancer_role role;
     const char *state_dir;
     void *context;
-    /* Both may be NULL. */
+    /* Each may be NULL. */
     void (*can_serve_changed)(void *context, bool can_serve, const char *cause);
+    /* With spread, whenever it may have changed. */
+    void (*backends_summarised)(void *context, const struct backend_summary *summary);
     /* On a proxy thread, for each connection to a VIP, those taken over in an upgrade too. */
     void (*flow_changed)(void *context, const struct flow *flow, bool open);
 };
@@ -56,6 +59,7 @@ int balancer_set_drained(struct balancer *balancer, const struct host_port *back
 /* What the election has learnt. */
 void balancer_note_host(struct balancer *balancer, const struct ip *host, bool alive);
 void balancer_note_holding(struct balancer *balancer, bool holding);
+void balancer_note_duty(struct balancer *balancer, const struct spread_duty *duty);
 void balancer_reset_flow(struct balancer *balancer, const struct flow *flow);
 
 /* Lets busy connections finish within `grace`, resets the rest spread over it, and calls `done`
@@ -69,7 +73,7 @@ int balancer_preview(const struct balancer *balancer, const struct spec *spec,
                      struct resolver *resolver, struct state_record *preview);
 const struct credentials *balancer_credentials(const struct balancer *balancer);
 
-/* With disableLoadBalancer it lacks nothing. */
+/* With disableLoadBalancer and no spread, it lacks nothing. */
 void balancer_check_readiness(struct balancer *balancer, struct readiness *readiness);
 bool balancer_routes_are_overridden(const struct balancer *balancer);
 /* Adds "backends", "routes" and, where they apply, "proxy", "discovery", "rebalance", "external".

@@ -378,6 +378,16 @@ static void on_holding_changed(void *context, bool holding)
     balancer_note_holding(((struct daemon *)context)->balancer, holding);
 }
 
+static void on_duty_changed(void *context, const struct spread_duty *duty)
+{
+    balancer_note_duty(((struct daemon *)context)->balancer, duty);
+}
+
+static void on_backends_summarised(void *context, const struct backend_summary *summary)
+{
+    vip_set_backends(((struct daemon *)context)->vip, summary);
+}
+
 static void on_flow_lost(void *context, const struct flow *flow)
 {
     balancer_reset_flow(((struct daemon *)context)->balancer, flow);
@@ -437,6 +447,7 @@ static int start_vip(struct daemon *daemon, const struct upgrade_state *inherite
         .context = daemon,
         .host_changed = on_host_changed,
         .holding_changed = on_holding_changed,
+        .duty_changed = on_duty_changed,
         .flow_lost = on_flow_lost,
     };
     bool controller = daemon->options.role == BALANCER_CONTROLLER;
@@ -458,6 +469,7 @@ static int start_balancer(struct daemon *daemon, const json_t *saved, struct err
         .state_dir = daemon->options.state_dir,
         .context = daemon,
         .can_serve_changed = daemon->vip ? on_can_serve_changed : NULL,
+        .backends_summarised = daemon->vip ? on_backends_summarised : NULL,
         .flow_changed = daemon->vip ? on_flow_changed : NULL,
     };
     return balancer_start(&daemon->balancer, &daemon->loop, daemon->spec, &options, saved, error);

@@ -173,6 +173,14 @@ void flows_peer_gone(struct flows *flows, const struct instance_settings *instan
         sync_peer_gone(sync, peer, clock_now());
 }
 
+void flows_peer_orphaned(struct flows *flows, const struct instance_settings *instance,
+                         const struct ip *peer, msec_t until)
+{
+    struct sync *sync = sync_for_event(flows, instance);
+    if (sync)
+        sync_peer_orphaned(sync, peer, until, clock_now());
+}
+
 void flows_abandon(struct flows *flows, const struct instance_settings *instance)
 {
     struct sync *sync = sync_for_event(flows, instance);

@@ -59,6 +59,9 @@ void flows_inherit(struct flows *flows, const struct instance_settings *instance
  */
 void flows_peer_gone(struct flows *flows, const struct instance_settings *instance,
                      const struct ip *peer);
+/* The same for its daemon alone, where its kernel serves on: its flows are forwarded until then. */
+void flows_peer_orphaned(struct flows *flows, const struct instance_settings *instance,
+                         const struct ip *peer, msec_t until);
 /*
  * This node has lost the VIP in a way that breaks its connections: it lost a split brain, or the
  * new holder is not on the channel. They are reset, and the holder tickles their clients.

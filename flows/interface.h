@@ -12,6 +12,7 @@ struct flows_view {
     struct ip ipv4, ipv6;
     bool holds_vip;         /* the VIPs are on the interface, and announced */
     bool takes_clients;     /* new connections to them are served here, this host's own too */
+    bool spread;            /* the holder's kernel remembers where it sent a new connection */
     struct ip holder;       /* another node that holds them; else unset */
     uint32_t unheld;        /* bit n: that node lacks VIP n */
     const struct ip *peers; /* those that are heard on the channel */
@@ -24,11 +25,28 @@ struct port_count {
     uint32_t open;
 };
 
+/* Only reloads can leave more ports in use than there is room for. The rest go uncounted. */
+static inline void port_counts_add(struct port_count ports[1 + MAX_EXTRA_PORTS], uint16_t port,
+                                   int change)
+{
+    struct port_count *vacant = NULL;
+
+    for (struct port_count *use = ports; use <= ports + MAX_EXTRA_PORTS; use++) {
+        if (use->open > 0 && use->port == port) {
+            use->open += change;
+            return;
+        }
+        vacant = vacant || use->open > 0 ? vacant : use;
+    }
+    if (vacant && change > 0)
+        *vacant = (struct port_count){port, 1};
+}
+
 /* How far a node's table of flows has come, or a replica of it. Zeros if there is none. */
 struct flows_standing {
     uint64_t stream, version;
     struct ip next_hop;       /* that node's */
-    uint32_t open, forwarded; /* of this node's own table only, as are the ports */
+    uint32_t open, forwarded; /* of this node's own table only */
     struct port_count ports[1 + MAX_EXTRA_PORTS];
 };
 

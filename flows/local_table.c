@@ -19,23 +19,6 @@ void local_table_init(struct local_table *table, uint64_t stream, uint64_t versi
     table->set.seed = seed;
 }
 
-/* Only reloads can leave more ports in use than there is room for. The rest go uncounted. */
-static void count_port(struct local_table *table, uint16_t port, int change)
-{
-    struct port_count *vacant = NULL;
-
-    for (struct port_count *use = table->ports; use < table->ports + ARRAY_SIZE(table->ports);
-         use++) {
-        if (use->open > 0 && use->port == port) {
-            use->open += change;
-            return;
-        }
-        vacant = vacant || use->open > 0 ? vacant : use;
-    }
-    if (vacant && change > 0)
-        *vacant = (struct port_count){port, 1};
-}
-
 static void set_state(struct local_table *table, uint32_t index, enum flow_state state)
 {
     struct local_slot *slot = &table->slots[index];
@@ -49,7 +32,7 @@ static void set_state(struct local_table *table, uint32_t index, enum flow_state
     int change = (state == FLOW_OPEN) - (slot->state == FLOW_OPEN);
     table->open_count += change;
     if (change != 0)
-        count_port(table, table->set.entries[index].flow.service.port, change);
+        port_counts_add(table->ports, table->set.entries[index].flow.service.port, change);
     slot->state = state;
     table->end = MAX(table->end, index + 1);
 }

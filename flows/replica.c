@@ -29,36 +29,52 @@ void replica_free(struct replica *replica)
     sparse_free(replica, sizeof(*replica));
 }
 
-static bool claim(struct forward_map *map, uint32_t epoch, const struct flow *flow,
-                  const struct ip *via)
+/* Returns the tenure that the claim is part of, or 0 without room. */
+static uint32_t claim(struct forward_map *map, uint32_t epoch, const struct flow *flow,
+                      const struct ip *via)
 {
     uint32_t index = flow_set_add(&map->set, flow);
     if (index == NO_INDEX) {
         map->missed++;
-        return false;
+        return 0;
     }
 
     struct forward_owner *owner = &map->owners[index];
     if (owner->epoch != epoch) {
-        *owner = (struct forward_owner){.epoch = epoch};
+        map->last_tenure = map->last_tenure % UINT32_MAX + 1;
+        *owner = (struct forward_owner){.epoch = epoch, .tenure = map->last_tenure};
         map->callbacks->forward(map->callbacks->context, map->instance, flow, via);
     }
     owner->claims++;
     map->set.entries[index].references++;
-    return true;
+    return owner->tenure;
 }
 
-static void release(struct forward_map *map, uint32_t epoch, const struct flow *flow)
+static void release(struct forward_map *map, uint32_t tenure, const struct flow *flow)
 {
     uint32_t index = flow_set_find(&map->set, flow);
     struct forward_owner *owner = &map->owners[index];
 
-    if (owner->epoch == epoch && --owner->claims == 0) {
+    if (owner->tenure == tenure && --owner->claims == 0) {
         owner->epoch = NO_EPOCH;
         map->callbacks->forward(map->callbacks->context, map->instance, flow, NULL);
     }
     if (--map->set.entries[index].references == 0)
         flow_set_remove(&map->set, index);
+}
+
+bool forward_map_has(const struct forward_map *map, const struct flow *flow)
+{
+    uint32_t index = flow_set_find(&map->set, flow);
+    return index != NO_INDEX && map->owners[index].epoch != NO_EPOCH;
+}
+
+void forward_map_disown(struct forward_map *map, const struct flow *flow)
+{
+    if (!forward_map_has(map, flow))
+        return;
+    map->owners[flow_set_find(&map->set, flow)] = (struct forward_owner){NO_EPOCH};
+    map->callbacks->forward(map->callbacks->context, map->instance, flow, NULL);
 }
 
 /* Forwards the slot's flow in this epoch, or in none. A change of next hop leaves no gap. */
@@ -69,13 +85,15 @@ static void move_to_epoch(struct replica *replica, struct replica_slot *slot, ui
 
     if (slot->epoch == epoch)
         return;
-    if (epoch != NO_EPOCH &&
-        (slot->state != FLOW_OPEN || !ip_is_set(via) || !claim(map, epoch, &slot->flow, via)))
+    bool wanted = epoch != NO_EPOCH && slot->state == FLOW_OPEN && ip_is_set(via);
+    uint32_t tenure = wanted ? claim(map, epoch, &slot->flow, via) : 0;
+    if (!tenure)
         epoch = NO_EPOCH;
     if (slot->epoch != NO_EPOCH)
-        release(map, slot->epoch, &slot->flow);
+        release(map, slot->tenure, &slot->flow);
     map->slot_count += (epoch != NO_EPOCH) - (slot->epoch != NO_EPOCH);
     slot->epoch = epoch;
+    slot->tenure = tenure;
 }
 
 /* Moves the claim of a closed flow from its slot, which the peer may reuse, to the ring. */
@@ -86,9 +104,20 @@ static void linger(struct replica *replica, struct replica_slot *slot, msec_t no
         return;
 
     uint32_t last = (replica->first_closing + replica->closing_count++) % MAX_CLOSING;
-    replica->closing[last] = (struct closing_flow){slot->flow, slot->epoch, now + LINGER};
+    replica->closing[last] =
+        (struct closing_flow){slot->flow, slot->epoch, slot->tenure, now + LINGER};
     replica->map->slot_count--;
     slot->epoch = NO_EPOCH;
+}
+
+static void forward_when_due(struct replica *replica, struct replica_slot *slot, msec_t now)
+{
+    if (replica->map->delay == 0 || replica->opening_count == MAX_OPENING) {
+        move_to_epoch(replica, slot, replica->epoch);
+    } else if (slot->state == FLOW_OPEN && replica->epoch != NO_EPOCH) {
+        slot->opening = (replica->first_opening + replica->opening_count++) % MAX_OPENING;
+        replica->opening[slot->opening] = (struct opening_flow){slot - replica->slots, now};
+    }
 }
 
 static int store(void *context, const struct flow_record *record)
@@ -98,6 +127,10 @@ static int store(void *context, const struct flow_record *record)
 
     replica->count += (record->state != FLOW_FREE) - (slot->state != FLOW_FREE);
     replica->end = MAX(replica->end, record->slot + 1);
+    if (slot->state == FLOW_OPEN)
+        port_counts_add(replica->ports, slot->flow.service.port, -1);
+    if (record->state == FLOW_OPEN)
+        port_counts_add(replica->ports, record->flow.service.port, 1);
     slot->state = record->state;
     slot->flow = record->flow;
     return 0;
@@ -118,7 +151,7 @@ bool replica_apply(struct replica *replica, const struct flow_record *record, ui
         linger(replica, slot, now);
     move_to_epoch(replica, slot, NO_EPOCH);
     store(replica, record);
-    move_to_epoch(replica, slot, replica->epoch);
+    forward_when_due(replica, slot, now);
     return true;
 }
 
@@ -142,6 +175,13 @@ void replica_set_next_hops(struct replica *replica, const struct next_hops *next
     replica_set_forwarding(replica, forwarding);
 }
 
+static msec_t opening_deadline(const struct replica *replica)
+{
+    if (replica->opening_count == 0)
+        return NEVER;
+    return replica->opening[replica->first_opening].since + replica->map->delay;
+}
+
 /* Those of past epochs are the oldest in the ring, and are due at once. */
 static msec_t closing_deadline(const struct replica *replica)
 {
@@ -156,9 +196,17 @@ void replica_scan(struct replica *replica, uint32_t *budget, msec_t now)
     for (; *budget > 0 && replica->unscanned > 0; --*budget)
         move_to_epoch(replica, &replica->slots[--replica->unscanned], replica->epoch);
 
+    for (; *budget > 0 && opening_deadline(replica) <= now; --*budget) {
+        struct replica_slot *slot = &replica->slots[replica->opening[replica->first_opening].slot];
+        if (slot->opening == replica->first_opening)
+            move_to_epoch(replica, slot, replica->epoch);
+        replica->first_opening = (replica->first_opening + 1) % MAX_OPENING;
+        replica->opening_count--;
+    }
+
     for (; *budget > 0 && closing_deadline(replica) <= now; --*budget) {
         const struct closing_flow *oldest = &replica->closing[replica->first_closing];
-        release(replica->map, oldest->epoch, &oldest->flow);
+        release(replica->map, oldest->tenure, &oldest->flow);
         replica->first_closing = (replica->first_closing + 1) % MAX_CLOSING;
         replica->closing_count--;
     }
@@ -166,7 +214,7 @@ void replica_scan(struct replica *replica, uint32_t *budget, msec_t now)
 
 msec_t replica_deadline(const struct replica *replica)
 {
-    return replica->unscanned > 0 ? 0 : closing_deadline(replica);
+    return replica->unscanned > 0 ? 0 : MIN(opening_deadline(replica), closing_deadline(replica));
 }
 
 static void record_at(const void *context, uint32_t index, struct flow_record *record)
@@ -177,9 +225,12 @@ static void record_at(const void *context, uint32_t index, struct flow_record *r
 
 json_t *replica_save(const struct replica *replica)
 {
+    /* An orphan that comes back as live ends by its silence. */
+    int state = replica->state == REPLICA_ORPHANED ? REPLICA_LIVE : (int)replica->state;
+
     return json_pack("{ss sI ss ss si sb so}", "peer", IP_TEXT(&replica->peer), "stream",
                      (json_int_t)replica->stream, "ipv4", IP_TEXT(&replica->next_hops.ipv4), "ipv6",
-                     IP_TEXT(&replica->next_hops.ipv6), "life", (int)replica->state, "forwarding",
+                     IP_TEXT(&replica->next_hops.ipv6), "life", state, "forwarding",
                      replica->epoch != NO_EPOCH, "flows",
                      flow_records_save(replica, replica->end, record_at));
 }

@@ -6,6 +6,9 @@
  *
  * An epoch is one spell of forwarding to one pair of next hops. To start or end one takes no time:
  * each slot remembers the epoch in which it is forwarded, and replica_scan brings it up to date.
+ *
+ * With spread, most connections that are brief end before anybody needs their forward. So a new
+ * flow waits in a ring for `delay` first.
  */
 #pragma once
 
@@ -14,18 +17,20 @@
 #include "flows/interface.h"
 #include "flows/wire.h"
 
-enum { NO_EPOCH = 0, MAX_CLOSING = MAX_FLOWS / 4 };
+enum { NO_EPOCH = 0, MAX_CLOSING = MAX_FLOWS / 4, MAX_OPENING = 8192 };
 
 /* Whoever claimed a tuple last: to the client, any earlier connection with it is over. */
 struct forward_owner {
     uint32_t epoch, claims;
+    uint32_t tenure; /* the same epoch can have the tuple again, after another has had it */
 };
 
 /* What is forwarded for one instance. Its replicas share it. */
 struct forward_map {
     const struct flows_callbacks *callbacks;
     const struct instance_settings *instance;
-    uint32_t last_epoch;
+    msec_t delay;
+    uint32_t last_epoch, last_tenure;
     uint32_t slot_count; /* of the replicas' slots that are forwarded */
     uint64_t missed;     /* flows that did not fit */
     /* Counted, since a tuple that was reused can be in two slots or two replicas for a while. */
@@ -33,19 +38,25 @@ struct forward_map {
     struct forward_owner owners[MAX_FLOWS]; /* indexed like the set */
 };
 
-/* The values are in the upgrade state. */
-enum replica_state { REPLICA_LIVE, REPLICA_GONE, REPLICA_REPLACED };
+/* The first three values are in the upgrade state. */
+enum replica_state { REPLICA_LIVE, REPLICA_GONE, REPLICA_REPLACED, REPLICA_ORPHANED };
 
 struct replica_slot {
     uint64_t version;
     struct flow flow;
-    uint32_t epoch;
+    uint32_t epoch, tenure;
+    uint16_t opening; /* its place in that ring, when it was last there */
     uint8_t state;
+};
+
+struct opening_flow {
+    uint32_t slot;
+    msec_t since;
 };
 
 struct closing_flow {
     struct flow flow;
-    uint32_t epoch;
+    uint32_t epoch, tenure;
     msec_t until;
 };
 
@@ -58,21 +69,28 @@ struct replica {
     enum replica_state state;
     uint64_t complete; /* the version up to which nothing is missing */
     bool caught_up;    /* and the peer had no more to send, as of its last message */
-    msec_t heard_at, next_request, forget_at;
+    msec_t heard_at, next_request, forget_at, orphaned_until;
     uint32_t end;   /* no slot from here on has been set */
     uint32_t count; /* of the slots that are not free */
+    struct port_count ports[1 + MAX_EXTRA_PORTS];
 
     uint32_t epoch;     /* NO_EPOCH unless its open flows are to be forwarded */
     uint32_t unscanned; /* the slots below this may be of another epoch */
-    uint32_t first_closing, closing_count;
+    uint32_t first_opening, opening_count, first_closing, closing_count;
 
     /* The sync's scan for clients to tickle. */
     uint32_t untickled; /* the slots below this are yet to be looked at */
     bool tickle_dead, tickle_live, was_forwarded;
 
     struct replica_slot slots[MAX_FLOWS];
-    struct closing_flow closing[MAX_CLOSING]; /* a ring, oldest first */
+    /* Rings, oldest first. */
+    struct opening_flow opening[MAX_OPENING];
+    struct closing_flow closing[MAX_CLOSING];
 };
+
+bool forward_map_has(const struct forward_map *map, const struct flow *flow);
+/* This node serves that tuple now, whoever had it before. */
+void forward_map_disown(struct forward_map *map, const struct flow *flow);
 
 /* At the end of `list`. NULL without memory. */
 struct replica *replica_new(struct list *list, struct forward_map *map, const struct ip *peer,

@@ -4,6 +4,8 @@
  *   LIVE      made by the stream's first message
  *   GONE      the peer was reported gone, or is off the channel and has been silent for SILENCE;
  *             the stream's next message makes it LIVE again
+ *   ORPHANED  the peer's daemon is gone, but its kernel serves on; it counts as LIVE until
+ *             `orphaned_until`, by when a new stream should have claimed the flows that live
  *   REPLACED  the peer has begun another stream, so its daemon has restarted; final
  *
  * A replica that is not LIVE is kept until a node other than its peer has held the VIP for
@@ -12,6 +14,8 @@
  * Timers, beside those of a replica:
  *
  *   inherit_until  after a handover, unknown packets go to the previous holder until then
+ *   hurry_until    with spread, new flows are forwarded at once until then, since the VIP may be
+ *                  on its way here and the last holder's memory of them is of no use
  *   sweep_at       lost flows, and restored ones that the proxy has not confirmed, are freed then
  *
  * Invariants:
@@ -40,7 +44,10 @@ enum {
      * neighbour has heard the repeated announcement. */
     INHERIT_FOR = 10000,
     SILENCE = 3500,
-    REMEMBER_FOR = 10000, /* in case the holder that tickled a dead peer's clients dies too */
+    FORWARD_DELAY = 100,
+    HURRY_FOR = 1000,
+    RECLAIM_WITHIN = 2000, /* for a restarted daemon to find its kernel's flows, and report them */
+    REMEMBER_FOR = 10000,  /* in case the holder that tickled a dead peer's clients dies too */
     SWEEP_AFTER =
         10000, /* for a holder to see lost flows, and the proxy to confirm restored ones */
     REQUEST_GAP = 20,
@@ -60,11 +67,11 @@ struct sync {
     struct sync_shared *shared;
     struct instance_settings instance;
     unsigned ifindex, vrf;
-    bool has_view, holds_vip, takes_clients, loading;
+    bool has_view, holds_vip, takes_clients, spread, loading;
     struct ip holder;
     struct ip previous; /* the holder before this node, while unknown packets go to it */
     struct next_hops unknown_via;
-    msec_t inherit_until, sweep_at;
+    msec_t inherit_until, hurry_until, sweep_at;
     uint32_t unswept;
     struct reset_scan reset_all, reset_holders, reset_looped, reset_unheld;
     uint32_t unheld;                   /* as in the view */
@@ -90,6 +97,11 @@ static struct replica *live_replica(const struct sync *sync, const struct ip *pe
         if (replica_of(link)->state == REPLICA_LIVE && ip_equal(&replica_of(link)->peer, peer))
             return replica_of(link);
     return NULL;
+}
+
+static bool is_served(const struct replica *replica)
+{
+    return replica->state == REPLICA_LIVE || replica->state == REPLICA_ORPHANED;
 }
 
 static void set_loading(struct sync *sync, bool loading)
@@ -119,6 +131,7 @@ static bool needs_loading(const struct sync *sync, uint32_t budget)
 
 static void scan_forwards(struct sync *sync, msec_t now)
 {
+    sync->forwards.delay = sync->spread && now >= sync->hurry_until ? FORWARD_DELAY : 0;
     if (needs_loading(sync, sync->shared->budget))
         set_loading(sync, true);
     list_for_each (link, &sync->replicas)
@@ -143,8 +156,10 @@ static void scan_tickles(struct sync *sync, struct replica *replica, msec_t now)
 {
     for (; sync->shared->budget > 0 && replica->untickled > 0; sync->shared->budget--) {
         const struct replica_slot *slot = &replica->slots[--replica->untickled];
-        bool live = slot->state == FLOW_OPEN && replica->state == REPLICA_LIVE;
+        bool live = slot->state == FLOW_OPEN && is_served(replica);
 
+        if (replica->state == REPLICA_REPLACED && forward_map_has(&sync->forwards, &slot->flow))
+            continue; /* it has outlasted its daemon */
         if (live && replica->tickle_live && sync->takes_clients)
             tickle(sync, &slot->flow, TICKLE_ONCE, true, now);
         else if (!live && slot->state != FLOW_FREE && replica->tickle_dead && sync->holds_vip)
@@ -294,10 +309,12 @@ static void reconcile(struct sync *sync, msec_t now)
 
     list_for_each (link, &sync->replicas) {
         struct replica *replica = replica_of(link);
-        bool live = replica->state == REPLICA_LIVE;
+        bool live = is_served(replica);
         bool held_by_other = holder_known && !ip_equal(&replica->peer, &sync->holder);
 
-        if (holder_known || !live)
+        if (replica->state == REPLICA_ORPHANED)
+            replica_set_forwarding(replica, true);
+        else if (holder_known || !live)
             replica_set_forwarding(replica, live && held_by_other);
         replica->forget_at =
             !live && held_by_other ? MIN(replica->forget_at, now + REMEMBER_FOR) : NEVER;
@@ -318,7 +335,7 @@ static void reconcile(struct sync *sync, msec_t now)
 static void end_replica(struct sync *sync, struct replica *replica, enum replica_state state,
                         msec_t now)
 {
-    if (replica->state == REPLICA_LIVE && sync->holds_vip) {
+    if (is_served(replica) && sync->holds_vip) {
         replica->was_forwarded = replica->epoch != NO_EPOCH;
         start_tickles(replica, true, false);
     }
@@ -331,6 +348,19 @@ void sync_peer_gone(struct sync *sync, const struct ip *peer, msec_t now)
     struct replica *replica = live_replica(sync, peer);
     if (replica)
         end_replica(sync, replica, REPLICA_GONE, now);
+    sync->hurry_until = now + HURRY_FOR;
+    scan(sync, now);
+}
+
+void sync_peer_orphaned(struct sync *sync, const struct ip *peer, msec_t until, msec_t now)
+{
+    struct replica *replica = live_replica(sync, peer);
+    if (replica) {
+        replica->state = REPLICA_ORPHANED;
+        replica->orphaned_until = until;
+        reconcile(sync, now);
+    }
+    sync->hurry_until = now + HURRY_FOR;
     scan(sync, now);
 }
 
@@ -338,7 +368,9 @@ void sync_inherit(struct sync *sync, const struct ip *previous, msec_t now)
 {
     sync->previous = *previous;
     sync->inherit_until = now + INHERIT_FOR;
+    sync->hurry_until = now + HURRY_FOR;
     reconcile(sync, now);
+    scan(sync, now);
 }
 
 void sync_abandon(struct sync *sync, msec_t now)
@@ -403,6 +435,7 @@ void sync_update(struct sync *sync, const struct flows_view *view, msec_t now)
     sync->vrf = view->vrf;
     sync->holds_vip = view->holds_vip;
     sync->takes_clients = view->takes_clients;
+    sync->spread = view->spread;
     sync->holder = holder;
     sync->local.next_hops = (struct next_hops){view->ipv4, view->ipv6};
     repair_restored(sync, view, now);
@@ -437,6 +470,7 @@ static bool note_open(struct sync *sync, const struct flow *flow, uint64_t numbe
     if (looped && client->family != AF_INET)
         return false;
 
+    forward_map_disown(&sync->forwards, flow);
     uint32_t index =
         looped ? flow_set_add(&sync->looped, flow) : local_table_open(&sync->local, flow);
     if (index == NO_INDEX)
@@ -472,8 +506,7 @@ void sync_note(struct sync *sync, const struct flow_note *notes, size_t count)
 
 static bool can_be_freed(const struct replica *replica)
 {
-    return replica->state != REPLICA_LIVE && replica->untickled == 0 &&
-           replica_deadline(replica) == NEVER;
+    return !is_served(replica) && replica->untickled == 0 && replica_deadline(replica) == NEVER;
 }
 
 /* The oldest replica of a dead peer makes room if need be. */
@@ -505,9 +538,13 @@ static struct replica *replica_for(struct sync *sync, const struct ip *peer, uin
         if (ip_equal(&replica->peer, peer) && replica->stream == stream)
             return replica->state == REPLICA_REPLACED ? NULL : replica;
     }
-    list_for_each (link, &sync->replicas)
-        if (ip_equal(&replica_of(link)->peer, peer))
-            end_replica(sync, replica_of(link), REPLICA_REPLACED, now);
+    list_for_each (link, &sync->replicas) {
+        struct replica *replica = replica_of(link);
+        if (ip_equal(&replica->peer, peer) && replica->state == REPLICA_ORPHANED)
+            replica->orphaned_until = now + RECLAIM_WITHIN;
+        else if (ip_equal(&replica->peer, peer))
+            end_replica(sync, replica, REPLICA_REPLACED, now);
+    }
     return add_replica(sync, peer, stream, now);
 }
 
@@ -552,6 +589,8 @@ void sync_receive(struct sync *sync, const struct ip *peer, const uint8_t *messa
 
 static msec_t expiry_of(const struct sync *sync, const struct replica *replica)
 {
+    if (replica->state == REPLICA_ORPHANED)
+        return replica->orphaned_until;
     if (replica->state != REPLICA_LIVE)
         return replica->forget_at;
     return local_table_has_peer(&sync->local, &replica->peer) ? NEVER : replica->heard_at + SILENCE;
@@ -563,8 +602,11 @@ static msec_t expire_replicas(struct sync *sync, msec_t now)
 
     list_for_each (link, &sync->replicas) {
         struct replica *replica = replica_of(link);
-        if (replica->state == REPLICA_LIVE && now >= expiry_of(sync, replica))
-            end_replica(sync, replica, REPLICA_GONE, now);
+        if (is_served(replica) && now >= expiry_of(sync, replica)) {
+            const struct replica *live = live_replica(sync, &replica->peer);
+            end_replica(sync, replica, live && live != replica ? REPLICA_REPLACED : REPLICA_GONE,
+                        now);
+        }
         if (now >= expiry_of(sync, replica) && can_be_freed(replica))
             replica_free(replica);
         else
@@ -596,9 +638,12 @@ struct flows_standing sync_standing(const struct sync *sync, const struct ip *pe
     const struct replica *replica = peer ? live_replica(sync, peer) : NULL;
     int family = sync->instance.family;
 
-    if (replica)
-        return (struct flows_standing){replica->stream, replica->complete,
-                                       *next_hop(&replica->next_hops, family)};
+    if (replica) {
+        struct flows_standing copy = {replica->stream, replica->complete,
+                                      *next_hop(&replica->next_hops, family)};
+        memcpy(copy.ports, replica->ports, sizeof(copy.ports));
+        return copy;
+    }
     if (peer)
         return (struct flows_standing){0};
 

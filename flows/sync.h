@@ -52,6 +52,7 @@ void sync_receive(struct sync *sync, const struct ip *peer, const uint8_t *messa
                   msec_t now);
 void sync_inherit(struct sync *sync, const struct ip *previous, msec_t now);
 void sync_peer_gone(struct sync *sync, const struct ip *peer, msec_t now);
+void sync_peer_orphaned(struct sync *sync, const struct ip *peer, msec_t until, msec_t now);
 void sync_abandon(struct sync *sync, msec_t now);
 
 /* Does what is due, gives the tickle ACKs to send, and returns the next deadline. */

@@ -69,6 +69,16 @@ void batch_nest(struct batch *batch, size_t depth, uint16_t type)
     batch->nests[batch->depth++] = mnl_attr_nest_start(batch->message, type);
 }
 
+void batch_put_verdict(struct batch *batch, size_t depth, uint16_t type, uint32_t verdict,
+                       const char *chain)
+{
+    batch_nest(batch, depth, type);
+    batch_nest(batch, depth + 1, NFTA_DATA_VERDICT);
+    batch_put_number(batch, NFTA_VERDICT_CODE, verdict);
+    if (chain)
+        mnl_attr_put_strz(batch->message, NFTA_VERDICT_CHAIN, chain);
+}
+
 void batch_put_user_data(struct batch *batch, uint16_t type, uint8_t item, const void *bytes,
                          uint8_t size)
 {
@@ -157,11 +167,29 @@ void batch_discard_table(struct batch *batch)
     batch_delete_table(batch);
 }
 
-void batch_add_chain(struct batch *batch, const char *name, const char *type, unsigned hook,
-                     int priority)
+void batch_add_plain_chain(struct batch *batch, const char *name)
 {
     batch_begin_message(batch, NFT_MSG_NEWCHAIN, NLM_F_CREATE);
     mnl_attr_put_strz(batch->message, NFTA_CHAIN_NAME, name);
+}
+
+/* A deletion that names no rule deletes them all. */
+void batch_empty_chain(struct batch *batch, const char *name)
+{
+    batch_begin_message(batch, NFT_MSG_DELRULE, 0);
+    mnl_attr_put_strz(batch->message, NFTA_RULE_CHAIN, name);
+}
+
+void batch_delete_chain(struct batch *batch, const char *name)
+{
+    batch_begin_message(batch, NFT_MSG_DELCHAIN, 0);
+    mnl_attr_put_strz(batch->message, NFTA_CHAIN_NAME, name);
+}
+
+void batch_add_chain(struct batch *batch, const char *name, const char *type, unsigned hook,
+                     int priority)
+{
+    batch_add_plain_chain(batch, name);
     mnl_attr_put_strz(batch->message, NFTA_CHAIN_TYPE, type);
     batch_nest(batch, 0, NFTA_CHAIN_HOOK);
     batch_put_number(batch, NFTA_HOOK_HOOKNUM, hook);
@@ -171,8 +199,8 @@ void batch_add_chain(struct batch *batch, const char *name, const char *type, un
 /* Each part of a joined type fills whole registers. */
 static uint32_t size_of(uint32_t type)
 {
-    static const uint8_t sizes[] = {
-        [TYPE_IPV4] = 4, [TYPE_IPV6] = 16, [TYPE_PORT] = 2, [TYPE_IFNAME] = IF_NAMESIZE};
+    static const uint8_t sizes[] = {[TYPE_IPV4] = 4, [TYPE_IPV6] = 16, [TYPE_MAC] = 6,
+                                    [TYPE_PORT] = 2, [TYPE_MARK] = 4,  [TYPE_IFNAME] = IF_NAMESIZE};
     if (type >> TYPE_BITS == 0)
         return sizes[type];
     uint32_t size = 0;
@@ -190,14 +218,30 @@ void batch_add_set(struct batch *batch, const char *name, uint32_t key_type, uin
     batch_put_number(batch, NFTA_SET_FLAGS, flags | (value_type ? NFT_SET_MAP : 0));
     batch_put_number(batch, NFTA_SET_KEY_TYPE, key_type);
     batch_put_number(batch, NFTA_SET_KEY_LEN, size_of(key_type));
-    if (value_type) {
+    if (value_type == TYPE_VERDICT) {
+        batch_put_number(batch, NFTA_SET_DATA_TYPE, NFT_DATA_VERDICT);
+    } else if (value_type) {
         batch_put_number(batch, NFTA_SET_DATA_TYPE, value_type);
         batch_put_number(batch, NFTA_SET_DATA_LEN, size_of(value_type));
     }
     /* nft(8) needs the byte order to print the keys. */
-    uint32_t order = key_type == TYPE_IFNAME ? BYTE_ORDER_HOST : BYTE_ORDER_NETWORK;
+    uint32_t order =
+        key_type == TYPE_IFNAME || key_type == TYPE_MARK ? BYTE_ORDER_HOST : BYTE_ORDER_NETWORK;
     batch_put_user_data(batch, NFTA_SET_USERDATA, NFTNL_UDATA_SET_KEYBYTEORDER, &order,
                         sizeof(order));
+}
+
+void batch_add_dynamic_set(struct batch *batch, const char *name, uint32_t key_type, uint32_t size)
+{
+    batch_add_set(batch, name, key_type, TYPE_NONE, NFT_SET_EVAL | NFT_SET_TIMEOUT);
+    batch_nest(batch, 0, NFTA_SET_DESC);
+    batch_put_number(batch, NFTA_SET_DESC_SIZE, size);
+}
+
+void batch_delete_set(struct batch *batch, const char *name)
+{
+    batch_begin_message(batch, NFT_MSG_DELSET, 0);
+    mnl_attr_put_strz(batch->message, NFTA_SET_NAME, name);
 }
 
 /* A deletion that names no element deletes them all. */
@@ -226,6 +270,8 @@ static void put_element(struct batch *batch, const char *set, uint16_t type,
         batch_put_data(batch, NFTA_SET_ELEM_DATA, element->value, element->value_size);
     if (element->timeout)
         mnl_attr_put_u64(batch->message, NFTA_SET_ELEM_TIMEOUT, htobe64(element->timeout));
+    if (element->chain)
+        batch_put_verdict(batch, 2, NFTA_SET_ELEM_DATA, NFT_GOTO, element->chain);
 }
 
 void batch_add_element(struct batch *batch, const char *set, const struct set_element *element)

@@ -1,1 +1,1 @@
-sources += files('batch.c', 'forwards.c', 'nft.c', 'rule.c', 'ruleset.c', 'socket.c', 'tables.c')
+sources += files('batch.c', 'forwards.c', 'nft.c', 'rule.c', 'ruleset.c', 'socket.c', 'steering.c', 'tables.c')

@@ -45,17 +45,21 @@ struct nft {
     struct list forwards;
     uint64_t serial, tried;
     bool paused, busy;
-    int result;                  /* of the last attempt at the redirect */
-    bool failing;                /* it is wanted, and has failed too often */
-    int forwarding[TABLE_COUNT]; /* of the last attempt at each handover table */
+    int result;                           /* of the last attempt at the redirect */
+    bool failing;                         /* it is wanted, and has failed too often */
+    int forwarding[TABLE_COUNT];          /* of the last attempt at each handover table */
+    struct nft_steering *wanted_steering; /* shared with `steering`, as the VIPs are */
+    uint64_t steering_serial;
+    int steering_result;
 
     /* The thread's own. It changes `plan` only under the lock. */
     struct nft_plan plan;
+    struct nft_steering *steering;
     struct mnl_socket *socket, *monitor;
     struct watch *watch;
     struct timer *timer;
     struct rng rng;
-    bool owned, modules_loaded;
+    bool can_own, owned, modules_loaded;
     bool inherited; /* the redirect is still the one from before an upgrade */
     msec_t next_repair;
     struct nft_table tables[TABLE_COUNT];
@@ -105,7 +109,7 @@ static int commit_table(struct nft *nft, struct nft_table *table)
         result = batch_commit(&batch, nft->socket);
         if (nft->owned && batch.refused == NFT_MSG_NEWTABLE &&
             (result == -EINVAL || result == -EOPNOTSUPP)) {
-            nft->owned = false; /* before Linux 5.12 */
+            nft->can_own = nft->owned = false; /* before Linux 5.12 */
             result = -EAGAIN;
         }
     }
@@ -149,9 +153,24 @@ static void reconcile_handover(struct nft *nft, struct nft_table *table)
                       strerror(-result), ipv4 ? "ipv4" : "ipv6");
 }
 
+static void reconcile_steering(struct nft *nft)
+{
+    int result = 0;
+    for (int i = HANDOVER_IPV4; i <= HANDOVER_IPV6; i++) {
+        int steered = table_steer(&nft->tables[i], nft->steering, nft->socket);
+        if (nft->forwarding[i] != -EINPROGRESS)
+            result = MIN(result, nft->forwarding[i]);
+        result = MIN(result, steered);
+    }
+    pthread_mutex_lock(&nft->lock);
+    nft->steering_result = result;
+    pthread_mutex_unlock(&nft->lock);
+}
+
 bool nft_settings_equal(const struct nft_settings *a, const struct nft_settings *b)
 {
-    return a->expose == b->expose && a->port_count == b->port_count &&
+    return a->expose == b->expose && a->spread == b->spread && a->outlast == b->outlast &&
+           a->port_count == b->port_count &&
            memcmp(a->ports, b->ports, a->port_count * sizeof(*a->ports)) == 0;
 }
 
@@ -167,6 +186,14 @@ static void take_plan(struct nft *nft)
     if (new_vips)
         free(nft->plan.vips);
     nft->plan = nft->wanted;
+    nft->owned = nft->can_own && !nft->plan.settings.outlast;
+
+    if (nft->steering == nft->wanted_steering)
+        return;
+    free(nft->steering);
+    nft->steering = nft->wanted_steering;
+    for (int i = HANDOVER_IPV4; i <= HANDOVER_IPV6; i++)
+        nft->tables[i].steering_stale = true;
 }
 
 static void apply_forwards(struct nft *nft, struct list *changes)
@@ -223,11 +250,11 @@ static void schedule_pass(struct nft *nft)
 {
     msec_t delay = NEVER;
     for (const struct nft_table *table = nft->tables; table < nft->tables + TABLE_COUNT; table++) {
-        if (table_is_current(table, &nft->plan))
+        bool current = table_is_current(table, &nft->plan);
+        if (current && !table->steering_stale)
             continue;
-        msec_t wait = table->failures
-                          ? rng_backoff(&nft->rng, table->failures - 1, FIRST_RETRY, LAST_RETRY)
-                          : 0;
+        unsigned failures = current ? table->steering_failures : table->failures;
+        msec_t wait = failures ? rng_backoff(&nft->rng, failures - 1, FIRST_RETRY, LAST_RETRY) : 0;
         delay = MIN(delay, wait);
     }
     if (delay == 0)
@@ -251,6 +278,7 @@ static void run_pass(void *context)
     }
     reconcile_handover(nft, &nft->tables[HANDOVER_IPV4]);
     reconcile_handover(nft, &nft->tables[HANDOVER_IPV6]);
+    reconcile_steering(nft);
     end_pass(nft, serial, result);
     schedule_pass(nft);
 }
@@ -284,7 +312,7 @@ int nft_new(struct nft **created, const json_t *saved, struct async *progress, s
     list_init(&nft->forwards);
     nft->paused = true;
     nft->rng = rng_from_system();
-    nft->owned = !getenv("CPLB_SHARED_TABLES");
+    nft->can_own = !getenv("CPLB_SHARED_TABLES");
     for (int i = 0; i < TABLE_COUNT; i++) {
         nft->tables[i].family = TABLE_FAMILIES[i];
         forwards_init(&nft->tables[i].forwards);
@@ -329,6 +357,7 @@ void nft_abandon(struct nft *nft)
         forwards_clear(&nft->tables[i].forwards);
     take_plan(nft);
     free(nft->plan.vips);
+    free(nft->steering);
     free(nft);
 }
 
@@ -388,7 +417,8 @@ static bool vips_equal(const struct nft_plan *plan, const struct nft_vip *vips, 
             !ip_equal(&a->previous_holder, &b->previous_holder) ||
             memcmp(&a->arrival, &b->arrival, sizeof(a->arrival)) != 0 ||
             a->held_in_vrf != b->held_in_vrf || !ip_equal(&a->pmtu_peer, &b->pmtu_peer) ||
-            a->linger_until != b->linger_until || a->loop_back != b->loop_back)
+            a->linger_until != b->linger_until || a->loop_back != b->loop_back ||
+            a->serves_itself != b->serves_itself)
             return false;
     }
     return count == plan->vip_count;
@@ -437,6 +467,20 @@ void nft_set_loading(struct nft *nft, bool loading)
     unlock(nft, true);
 }
 
+void nft_set_steering(struct nft *nft, struct nft_steering *steering)
+{
+    pthread_mutex_lock(&nft->lock);
+    bool changed = !steering_equal(nft->wanted_steering, steering);
+    struct nft_steering *spare = changed ? nft->wanted_steering : steering;
+    if (spare != nft->steering)
+        free(spare);
+    if (changed) {
+        nft->wanted_steering = steering;
+        nft->steering_serial = nft->serial + 1;
+    }
+    unlock(nft, changed);
+}
+
 uint64_t nft_serial(struct nft *nft)
 {
     pthread_mutex_lock(&nft->lock);
@@ -461,6 +505,14 @@ int nft_forwarding_outcome(struct nft *nft, uint64_t serial, int family)
                      : nft->forwarding[family == AF_INET ? HANDOVER_IPV4 : HANDOVER_IPV6];
     pthread_mutex_unlock(&nft->lock);
     return MIN(result, 0);
+}
+
+int nft_steering_outcome(struct nft *nft)
+{
+    pthread_mutex_lock(&nft->lock);
+    int result = nft->tried < nft->steering_serial ? -EINPROGRESS : nft->steering_result;
+    pthread_mutex_unlock(&nft->lock);
+    return result;
 }
 
 int nft_check(struct nft *nft, struct error *error)

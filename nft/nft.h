@@ -10,7 +10,7 @@
 
 #include "base/fd_store.h"
 #include "base/loop.h"
-#include "nft/plan.h"
+#include "nft/steering.h"
 
 struct nft;
 
@@ -19,7 +19,7 @@ bool nft_settings_equal(const struct nft_settings *a, const struct nft_settings 
 /*
  * It starts out paused. `saved` is from nft_save, or NULL. `progress` is sent after each pass, and
  * must outlive this. The kernel is asked to tie the tables to this process, unless it is too old
- * for that or CPLB_SHARED_TABLES is set in the environment.
+ * for that, they are to outlast it, or CPLB_SHARED_TABLES is set in the environment.
  */
 int nft_new(struct nft **nft, const json_t *saved, struct async *progress, struct error *error);
 /* Removes the tables. Like nft_abandon, it waits for a transaction that is under way. */
@@ -38,6 +38,8 @@ int nft_set_vips(struct nft *nft, const struct nft_vip *vips, size_t count);
 int nft_forward(struct nft *nft, const struct flow *flow, const struct ip *via);
 /* While more forwards are to come, packets of unknown connections are dropped and not reset. */
 void nft_set_loading(struct nft *nft, bool loading);
+/* Takes it over. It counts while the settings have `spread`. */
+void nft_set_steering(struct nft *nft, struct nft_steering *steering);
 
 /* Stands for all requests so far. */
 uint64_t nft_serial(struct nft *nft);
@@ -48,6 +50,8 @@ uint64_t nft_serial(struct nft *nft);
 int nft_outcome(struct nft *nft, uint64_t serial, struct error *error);
 /* The same for the table that forwards that family, with all of its forwards. */
 int nft_forwarding_outcome(struct nft *nft, uint64_t serial, int family);
+/* -EINPROGRESS until the last steering has been tried, and then whether it is in the kernel. */
+int nft_steering_outcome(struct nft *nft);
 /* 0, or why the redirect has been out of the kernel for more than a moment. */
 int nft_check(struct nft *nft, struct error *error);
 

@@ -12,7 +12,9 @@ struct nft_port {
 struct nft_settings {
     struct nft_port ports[1 + MAX_EXTRA_PORTS];
     size_t port_count;
-    bool expose; /* other hosts may connect straight to the local ports */
+    bool expose;  /* other hosts may connect straight to the local ports */
+    bool spread;  /* this node serves what the holder steers to it */
+    bool outlast; /* the tables go on serving if the daemon is killed */
 };
 
 enum { NFT_MAX_ARRIVALS = 4 };
@@ -36,6 +38,7 @@ struct nft_vip {
     struct ip pmtu_peer;
     /* Connections that this host made from the VIP to the VIP are kept on this host. */
     bool loop_back;
+    bool serves_itself; /* this host's own clients of the first port stay here, though a backup */
 };
 
 struct nft_plan {

@@ -6,6 +6,7 @@
 
 #include "base/path_check.h"
 
+#include <endian.h>
 #include <libnftnl/udata.h>
 #include <linux/ip.h>
 #include <linux/netfilter.h>
@@ -13,6 +14,8 @@
 #include <linux/netfilter/nf_nat.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/rtnetlink.h>
+#include <net/ethernet.h>
+#include <net/if_arp.h>
 #include <netinet/icmp6.h>
 #include <netinet/ip6.h>
 #include <netinet/tcp.h>
@@ -20,6 +23,7 @@
 
 enum { TCP_FLAGS_OFFSET = 13, PORT_SIZE = 2 };
 enum { ICMP_DEST_UNREACH = 3 }; /* the headers that have it clash with ours */
+enum { HASH_SEED = 1 };         /* without one, each rule gets its own */
 
 static uint32_t address_size(int family)
 {
@@ -80,6 +84,17 @@ static void load_port(struct batch *batch, enum direction direction, uint32_t in
                 into);
 }
 
+static void load_key(struct batch *batch, enum set_key key)
+{
+    uint32_t words = address_size(batch->rule_family) / NFT_REG32_SIZE;
+    load_address(batch, SOURCE, NFT_REG_1);
+    if (key == KEY_CLIENT)
+        return;
+    load_port(batch, SOURCE, NFT_REG32_00 + words);
+    load_address(batch, DESTINATION, NFT_REG32_00 + words + 1);
+    load_port(batch, DESTINATION, NFT_REG32_00 + 2 * words + 1);
+}
+
 static void load_value(struct batch *batch, const void *value, uint32_t size, uint32_t into)
 {
     PUT(batch, "immediate", {NFTA_IMMEDIATE_DREG, into}, {NFTA_IMMEDIATE_DATA, size, value});
@@ -121,8 +136,7 @@ static void map_through(struct batch *batch, const char *map, uint32_t in)
     mnl_attr_put_strz(batch->message, NFTA_LOOKUP_SET, map);
 }
 
-static void begin(struct batch *batch, const char *chain, int family, uint8_t protocol,
-                  const char *comment)
+void rule_begin_any(struct batch *batch, const char *chain, int family, const char *comment)
 {
     batch_begin_message(batch, NFT_MSG_NEWRULE, NLM_F_CREATE | NLM_F_APPEND);
     batch->rule_family = family;
@@ -135,6 +149,12 @@ static void begin(struct batch *batch, const char *chain, int family, uint8_t pr
         load_meta(batch, NFT_META_NFPROTO, NFT_REG_1);
         compare_byte(batch, NFT_CMP_EQ, protocol_family(family));
     }
+}
+
+static void begin(struct batch *batch, const char *chain, int family, uint8_t protocol,
+                  const char *comment)
+{
+    rule_begin_any(batch, chain, family, comment);
     load_meta(batch, NFT_META_L4PROTO, NFT_REG_1);
     compare_byte(batch, NFT_CMP_EQ, protocol);
 }
@@ -168,6 +188,34 @@ void match_port(struct batch *batch, enum direction direction, const char *set)
 {
     load_port(batch, direction, NFT_REG_1);
     look_up(batch, set);
+}
+
+void match_service(struct batch *batch, const struct endpoint *service)
+{
+    const uint16_t port = htons(service->port);
+    if (ip_is_set(&service->ip)) {
+        load_address(batch, DESTINATION, NFT_REG_1);
+        compare(batch, NFT_CMP_EQ, service->ip.bytes, ip_size(&service->ip));
+    }
+    load_port(batch, DESTINATION, NFT_REG_1);
+    compare(batch, NFT_CMP_EQ, &port, sizeof(port));
+}
+
+void match_key(struct batch *batch, enum set_key key, const char *set)
+{
+    load_key(batch, key);
+    look_up(batch, set);
+}
+
+void match_other_sender(struct batch *batch, const char *set)
+{
+    const uint16_t ethernet = ARPHRD_ETHER;
+    load_meta(batch, NFT_META_IIFTYPE, NFT_REG_1);
+    compare(batch, NFT_CMP_EQ, &ethernet, sizeof(ethernet));
+    load_header(batch, NFT_PAYLOAD_LL_HEADER, offsetof(struct ether_header, ether_shost), ETH_ALEN,
+                NFT_REG_1);
+    look_up(batch, set);
+    batch_put_number(batch, NFTA_LOOKUP_FLAGS, NFT_LOOKUP_F_INV);
 }
 
 void match_arrival(struct batch *batch, const char *set)
@@ -262,12 +310,15 @@ void match_hops_left(struct batch *batch)
     compare_byte(batch, NFT_CMP_GT, 1);
 }
 
-void do_verdict(struct batch *batch, uint32_t verdict)
+void do_call(struct batch *batch, uint32_t verdict, const char *chain)
 {
     PUT(batch, "immediate", {NFTA_IMMEDIATE_DREG, NFT_REG_VERDICT});
-    batch_nest(batch, 3, NFTA_IMMEDIATE_DATA);
-    batch_nest(batch, 4, NFTA_DATA_VERDICT);
-    batch_put_number(batch, NFTA_VERDICT_CODE, verdict);
+    batch_put_verdict(batch, 3, NFTA_IMMEDIATE_DATA, verdict, chain);
+}
+
+void do_verdict(struct batch *batch, uint32_t verdict)
+{
+    do_call(batch, verdict, NULL);
 }
 
 void do_refuse(struct batch *batch)
@@ -310,11 +361,7 @@ static void do_copy_through(struct batch *batch, const char *map, enum way_out w
 
 void do_copy_by_flow(struct batch *batch, const char *map, enum way_out way)
 {
-    uint32_t words = address_size(batch->rule_family) / NFT_REG32_SIZE;
-    load_address(batch, SOURCE, NFT_REG_1);
-    load_port(batch, SOURCE, NFT_REG32_00 + words);
-    load_address(batch, DESTINATION, NFT_REG32_00 + words + 1);
-    load_port(batch, DESTINATION, NFT_REG32_00 + 2 * words + 1);
+    load_key(batch, KEY_FLOW);
     do_copy_through(batch, map, way);
 }
 
@@ -324,6 +371,13 @@ void do_copy_by_address(struct batch *batch, const char *map, enum way_out way)
     do_copy_through(batch, map, way);
 }
 
+void do_copy_to(struct batch *batch, const struct ip *neighbour)
+{
+    load_value(batch, neighbour->bytes, ip_size(neighbour), NFT_REG_1);
+    load_meta(batch, NFT_META_IIF, NFT_REG_2);
+    do_copy(batch);
+}
+
 void do_copy_to_loopback(struct batch *batch)
 {
     const uint32_t ipv4 = htonl(INADDR_LOOPBACK), ifindex = LOOPBACK_IFINDEX;
@@ -331,6 +385,40 @@ void do_copy_to_loopback(struct batch *batch)
     load_value(batch, address, address_size(batch->rule_family), NFT_REG_1);
     load_value(batch, &ifindex, sizeof(ifindex), NFT_REG_2);
     do_copy(batch);
+}
+
+static void change_set(struct batch *batch, uint32_t operation, enum set_key key, const char *set)
+{
+    load_key(batch, key);
+    PUT(batch, "dynset", {NFTA_DYNSET_OP, operation}, {NFTA_DYNSET_SREG_KEY, NFT_REG_1});
+    mnl_attr_put_strz(batch->message, NFTA_DYNSET_SET_NAME, set);
+}
+
+void do_remember(struct batch *batch, enum set_key key, const char *set, msec_t timeout)
+{
+    change_set(batch, NFT_DYNSET_OP_UPDATE, key, set);
+    mnl_attr_put_u64(batch->message, NFTA_DYNSET_TIMEOUT, htobe64(timeout));
+}
+
+void do_forget(struct batch *batch, enum set_key key, const char *set)
+{
+    change_set(batch, NFT_DYNSET_OP_DELETE, key, set);
+}
+
+void do_take_turn(struct batch *batch, const char *map, uint32_t first, uint32_t count,
+                  bool by_client)
+{
+    if (by_client) {
+        load_address(batch, SOURCE, NFT_REG_2);
+        PUT(batch, "hash", {NFTA_HASH_SREG, NFT_REG_2}, {NFTA_HASH_DREG, NFT_REG_1},
+            {NFTA_HASH_LEN, address_size(batch->rule_family)}, {NFTA_HASH_MODULUS, count},
+            {NFTA_HASH_SEED, HASH_SEED}, {NFTA_HASH_OFFSET, first});
+    } else {
+        PUT(batch, "numgen", {NFTA_NG_DREG, NFT_REG_1}, {NFTA_NG_TYPE, NFT_NG_INCREMENTAL},
+            {NFTA_NG_MODULUS, count}, {NFTA_NG_OFFSET, first});
+    }
+    look_up(batch, map);
+    batch_put_number(batch, NFTA_LOOKUP_DREG, NFT_REG_VERDICT);
 }
 
 /* Each part of a joined key fills whole registers. */

@@ -9,12 +9,16 @@
 enum direction { SOURCE, DESTINATION };
 enum way_out { AS_IT_CAME, AS_ROUTED };
 enum check_packet { CHECK_SYN, CHECK_ANSWER, CHECK_RESET }; /* of base/path_check.h */
+enum set_key { KEY_CLIENT, KEY_FLOW }; /* ip saddr; ip saddr . tcp sport . ip daddr . tcp dport */
 enum { LOOPBACK_IFINDEX = 1 };
+enum { PRIORITY_BEFORE_TRACKING = -300 };
 
 /* A rule for TCP alone; of AF_UNSPEC if it looks at no address. Listings show the comment. */
 void rule_begin(struct batch *batch, const char *chain, int family, const char *comment);
 /* A rule for the type of ICMP error by which a router reports a path's MTU. */
 void rule_begin_too_big(struct batch *batch, const char *chain, int family, const char *comment);
+/* A rule for whatever was sent to its chain. */
+void rule_begin_any(struct batch *batch, const char *chain, int family, const char *comment);
 
 /* ip daddr @set */
 void match_address(struct batch *batch, enum direction direction, const char *set);
@@ -22,12 +26,16 @@ void match_address(struct batch *batch, enum direction direction, const char *se
 void match_other_destination(struct batch *batch, const char *set);
 /* tcp dport @set */
 void match_port(struct batch *batch, enum direction direction, const char *set);
-void match_arrival(struct batch *batch, const char *set);   /* iifname @set */
-void match_departure(struct batch *batch, const char *set); /* oifname @set */
-void match_loopback_arrival(struct batch *batch);           /* iif "lo" */
-void match_outward(struct batch *batch);                    /* oif != "lo" */
-void match_local(struct batch *batch, bool local);          /* fib daddr type local */
-void match_opening(struct batch *batch, bool opening);      /* tcp flags syn / syn,ack */
+/* [ip daddr ADDRESS] tcp dport PORT */
+void match_service(struct batch *batch, const struct endpoint *service);
+void match_key(struct batch *batch, enum set_key key, const char *set); /* KEY @set */
+void match_other_sender(struct batch *batch, const char *set);          /* ether saddr != @set */
+void match_arrival(struct batch *batch, const char *set);               /* iifname @set */
+void match_departure(struct batch *batch, const char *set);             /* oifname @set */
+void match_loopback_arrival(struct batch *batch);                       /* iif "lo" */
+void match_outward(struct batch *batch);                                /* oif != "lo" */
+void match_local(struct batch *batch, bool local);                      /* fib daddr type local */
+void match_opening(struct batch *batch, bool opening); /* tcp flags syn / syn,ack */
 void match_bare_ack(struct batch *batch,
                     uint32_t number); /* tcp flags ack, or syn,ack; sequence N */
 void match_check_packet(struct batch *batch,
@@ -37,17 +45,27 @@ void match_untracked_stream(struct batch *batch);  /* ct state new */
 void match_unknown_stream(struct batch *batch);    /* ct state invalid,new */
 void match_hops_left(struct batch *batch);         /* ip ttl > 1 */
 
-void do_verdict(struct batch *batch, uint32_t verdict); /* accept, drop */
-void do_refuse(struct batch *batch);                    /* reject with tcp reset */
-void do_notrack(struct batch *batch);                   /* notrack */
+void do_verdict(struct batch *batch, uint32_t verdict);                 /* accept, drop */
+void do_call(struct batch *batch, uint32_t verdict, const char *chain); /* jump, goto */
+void do_refuse(struct batch *batch);                                    /* reject with tcp reset */
+void do_notrack(struct batch *batch);                                   /* notrack */
 /* dnat to ip daddr map @addresses : tcp dport map @ports */
 void do_translate(struct batch *batch, const char *addresses, const char *ports);
 /* dup to ip saddr . tcp sport . ip daddr . tcp dport map @map [device iif] */
 void do_copy_by_flow(struct batch *batch, const char *map, enum way_out way);
 /* dup to ip daddr map @map [device iif] */
 void do_copy_by_address(struct batch *batch, const char *map, enum way_out way);
+/* dup to ADDRESS device iif */
+void do_copy_to(struct batch *batch, const struct ip *neighbour);
 /* dup to 127.0.0.1 device "lo" */
 void do_copy_to_loopback(struct batch *batch);
+/* update @set { KEY timeout TIME }, which ends the rule if the set is full */
+void do_remember(struct batch *batch, enum set_key key, const char *set, msec_t timeout);
+/* delete @set { KEY } */
+void do_forget(struct batch *batch, enum set_key key, const char *set);
+/* numgen inc mod COUNT offset FIRST vmap @map; or jhash ip saddr, alike on every node */
+void do_take_turn(struct batch *batch, const char *map, uint32_t first, uint32_t count,
+                  bool by_client);
 
 /* The key that do_copy_by_flow looks up. Returns its size. */
 enum { FLOW_KEY_MAX = 40 };

@@ -1,13 +1,13 @@
 #include "nft/ruleset.h"
 
 #include "nft/rule.h"
+#include "nft/steering.h"
 
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
 
 /* Connection tracking is at -200, destination NAT at -100 and source NAT at 100. */
 enum {
-    PRIORITY_BEFORE_TRACKING = -300,
     PRIORITY_CHECKS = -145,
     PRIORITY_FORWARD = -140,
     PRIORITY_UNKNOWN_FLOWS = -130,
@@ -21,19 +21,21 @@ enum {
  * holder, "carriers" to the peer that gets ICMP too-big, and "lingering" has the VIPs that have
  * just left. The chain "strays" is for packets of unknown flows, and "wake_ups" for tickle ACKs.
  */
-static const char PORTS[] = "ports", LOCAL_PORTS[] = "local_ports", TARGET_PORTS[] = "target_ports",
-                  INTERFACES[] = "interfaces", PEER_INTERFACES[] = "peer_interfaces",
-                  HELD[] = "held_in_vrf", FLOWS[] = "flows", PREVIOUS_HOLDERS[] = "predecessors",
-                  PMTU_PEERS[] = "carriers", LOADING[] = "loading", LOOPED[] = "looped";
+static const char PORTS[] = SET_PORTS, LOCAL_PORTS[] = "local_ports",
+                  TARGET_PORTS[] = "target_ports", INTERFACES[] = SET_INTERFACES,
+                  PEER_INTERFACES[] = "peer_interfaces", HELD[] = "held_in_vrf",
+                  FLOWS[] = MAP_FLOWS, PREVIOUS_HOLDERS[] = "predecessors",
+                  PMTU_PEERS[] = "carriers", LOADING[] = "loading", UNSURE[] = "unsure",
+                  LOOPED[] = "looped";
 
 /* The redirect has these sets once for each family. */
 static const struct family_sets {
     int family;
     enum data_type type;
-    const char *vips, *targets, *lingering, *held;
+    const char *vips, *targets, *lingering, *held, *self_served;
 } FAMILIES[] = {
-    {AF_INET, TYPE_IPV4, "vips4", "targets4", "lingering4", "held_in_vrf4"},
-    {AF_INET6, TYPE_IPV6, "vips6", "targets6", "lingering6", "held_in_vrf6"},
+    {AF_INET, TYPE_IPV4, "vips4", "targets4", "lingering4", "held_in_vrf4", "self_served4"},
+    {AF_INET6, TYPE_IPV6, "vips6", "targets6", "lingering6", "held_in_vrf6", "self_served6"},
 };
 
 static void add_address(struct batch *batch, const char *set, const struct ip *key,
@@ -186,6 +188,37 @@ static void add_check_rules(struct batch *batch, const struct family_sets *sets)
     do_verdict(batch, NF_DROP);
 }
 
+static void add_spread_rules(struct batch *batch, const struct family_sets *sets, uint16_t api_port)
+{
+    static const char *const chains[] = {"prerouting", "output"};
+    batch_add_set(batch, sets->self_served, sets->type, TYPE_NONE, 0);
+
+    rule_begin(batch, "prerouting", sets->family, "steered here by the holder");
+    match_address(batch, DESTINATION, sets->vips);
+    match_arrival(batch, INTERFACES);
+    match_opening(batch, true);
+    do_translate(batch, sets->targets, TARGET_PORTS);
+
+    for (size_t i = 0; i < ARRAY_SIZE(chains); i++) {
+        rule_begin(batch, chains[i], sets->family, "this host's own clients need no holder");
+        match_address(batch, DESTINATION, sets->self_served);
+        match_service(batch, &(struct endpoint){.port = api_port});
+        match_opening(batch, true);
+        do_translate(batch, sets->targets, TARGET_PORTS);
+    }
+
+    begin_unknown_flow(batch, "strays", sets->family, "steered here, and out of its window");
+    match_address(batch, DESTINATION, sets->vips);
+    match_unknown_stream(batch);
+    match_not_held(batch, sets);
+    do_verdict(batch, NF_DROP);
+
+    rule_begin(batch, "wake_ups", sets->family, "a probe of the path to a peer");
+    match_check_packet(batch, CHECK_RESET);
+    match_address(batch, DESTINATION, sets->vips);
+    do_notrack(batch);
+}
+
 static void add_guard(struct batch *batch, const struct nft_settings *settings)
 {
     batch_add_set(batch, LOCAL_PORTS, TYPE_PORT, TYPE_NONE, 0);
@@ -236,6 +269,8 @@ void ruleset_add_redirect(struct batch *batch, const struct nft_plan *plan)
         add_unknown_flow_rules(batch, sets);
         add_tickle_rules(batch, sets);
         add_check_rules(batch, sets);
+        if (settings->spread)
+            add_spread_rules(batch, sets, settings->ports[0].vip);
     }
     if (!settings->expose)
         add_guard(batch, settings);
@@ -262,6 +297,12 @@ static void fill_family(struct batch *batch, const struct nft_plan *plan,
             add_address(batch, sets->lingering, &vip->address, NULL, vip->linger_until - now);
 
     fill_held(batch, plan, sets->family, sets->held);
+    if (!plan->settings.spread)
+        return;
+    batch_empty_set(batch, sets->self_served);
+    for (const struct nft_vip *vip = plan->vips; vip < end; vip++)
+        if (vip->address.family == sets->family && vip->serves_itself)
+            add_address(batch, sets->self_served, &vip->address, NULL, 0);
 }
 
 void ruleset_fill_redirect(struct batch *batch, const struct nft_plan *plan, msec_t now)
@@ -275,8 +316,8 @@ bool ruleset_needs_handover(const struct nft_plan *plan, int family)
 {
     for (size_t i = 0; i < plan->vip_count; i++) {
         const struct nft_vip *vip = &plan->vips[i];
-        if (vip->address.family == family &&
-            (plan->loading || vip->loop_back || ip_is_set(&vip->previous_holder)))
+        if (vip->address.family == family && (plan->settings.spread || plan->loading ||
+                                              vip->loop_back || ip_is_set(&vip->previous_holder)))
             return true;
     }
     return false;
@@ -326,7 +367,7 @@ static void add_holder_rules(struct batch *batch, int family, const struct forwa
  * No packet can circle. It goes only to the peer that serves its flow, or from the holder to the
  * previous holder; neither passes it on, and `dup` lowers the hop limit all the same.
  */
-static void add_forward_rules(struct batch *batch, int family)
+static void add_forward_rules(struct batch *batch, int family, bool spread)
 {
     batch_add_chain(batch, "forwards", "filter", NF_INET_PRE_ROUTING, PRIORITY_FORWARD);
 
@@ -337,6 +378,8 @@ static void add_forward_rules(struct batch *batch, int family)
         do_copy_by_flow(batch, FLOWS, way);
         do_verdict(batch, NF_DROP);
     }
+    if (spread)
+        steering_add_search(batch, "forwards", family, UNSURE);
     for (size_t i = 0; i < ARRAY_SIZE(PATHS); i++)
         add_holder_rules(batch, family, &PATHS[i]);
 
@@ -358,7 +401,6 @@ static void add_vrf_copy_rule(struct batch *batch, int family)
     match_address(batch, DESTINATION, HELD);
     match_port(batch, DESTINATION, PORTS);
     match_departure(batch, PEER_INTERFACES);
-    match_opening(batch, false);
     do_notrack(batch);
 }
 
@@ -381,31 +423,36 @@ static void add_loop_back_rule(struct batch *batch, int family)
 
 void ruleset_add_handover(struct batch *batch, const struct nft_plan *plan, int family)
 {
-    uint32_t address = family == AF_INET ? TYPE_IPV4 : TYPE_IPV6;
-    uint32_t flow = TYPE_JOIN(TYPE_JOIN(TYPE_JOIN(address, TYPE_PORT), address), TYPE_PORT);
+    uint32_t address = address_type(family);
 
     add_common_sets(batch, &plan->settings);
-    batch_add_set(batch, FLOWS, flow, address, 0);
+    batch_add_set(batch, FLOWS, flow_type(family), address, 0);
     batch_add_set(batch, PREVIOUS_HOLDERS, address, address, 0);
     batch_add_set(batch, PMTU_PEERS, address, address, 0);
-    batch_add_set(batch, LOADING, address, TYPE_NONE, 0);
+    batch_add_set(batch, LOADING, address, TYPE_NONE, NFT_SET_TIMEOUT);
+    batch_add_set(batch, UNSURE, address, TYPE_NONE, NFT_SET_TIMEOUT);
     batch_add_set(batch, LOOPED, address, TYPE_NONE, 0);
     batch_add_set(batch, HELD, address, TYPE_NONE, 0);
     batch_add_set(batch, PEER_INTERFACES, TYPE_IFNAME, TYPE_NONE, 0);
-    add_forward_rules(batch, family);
+    if (plan->settings.spread)
+        steering_add_frame(batch, family);
+    add_forward_rules(batch, family, plan->settings.spread);
     add_vrf_copy_rule(batch, family);
     add_loop_back_rule(batch, family);
 }
 
 void ruleset_fill_handover(struct batch *batch, const struct nft_plan *plan, int family,
-                           bool loading)
+                           msec_t loading_for)
 {
+    msec_t timeout = loading_for == NEVER ? 0 : loading_for;
+
     fill_interfaces(batch, plan);
     fill_held(batch, plan, family, HELD);
     batch_empty_set(batch, PEER_INTERFACES);
     batch_empty_set(batch, PREVIOUS_HOLDERS);
     batch_empty_set(batch, PMTU_PEERS);
     batch_empty_set(batch, LOADING);
+    batch_empty_set(batch, UNSURE);
     batch_empty_set(batch, LOOPED);
     for (size_t i = 0; i < plan->vip_count; i++) {
         const struct nft_vip *vip = &plan->vips[i];
@@ -417,8 +464,11 @@ void ruleset_fill_handover(struct batch *batch, const struct nft_plan *plan, int
             add_address(batch, PREVIOUS_HOLDERS, &vip->address, &vip->previous_holder, 0);
         if (ip_is_set(&vip->pmtu_peer))
             add_address(batch, PMTU_PEERS, &vip->address, &vip->pmtu_peer, 0);
-        if (loading)
-            add_address(batch, LOADING, &vip->address, NULL, 0);
+        if (loading_for > 0)
+            add_address(batch, LOADING, &vip->address, NULL, timeout);
+        if (loading_for > 0 || ip_is_set(&vip->previous_holder))
+            add_address(batch, UNSURE, &vip->address, NULL,
+                        ip_is_set(&vip->previous_holder) ? 0 : timeout);
         if (vip->loop_back)
             add_address(batch, LOOPED, &vip->address, NULL, 0);
     }

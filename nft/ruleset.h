@@ -1,8 +1,9 @@
 /*
- * What the tables contain. Rules never change: all that varies is an element of a set.
+ * What the tables contain. These rules never change: all that varies is an element of a set.
  *
  * `inet cplb` is the redirect. Passing a packet on to a peer takes `dup`, which the kernel offers
- * only in tables of one family, so `ip cplb` and `ip6 cplb` exist while a handover needs them.
+ * only in tables of one family, so `ip cplb` and `ip6 cplb` exist while a handover needs them, and
+ * with spread, when they also have the rules of steering.h.
  */
 #pragma once
 
@@ -17,8 +18,9 @@ void ruleset_fill_redirect(struct batch *batch, const struct nft_plan *plan, mse
 /* Whether a VIP of this family needs the handover table, forwarded flows aside. */
 bool ruleset_needs_handover(const struct nft_plan *plan, int family);
 void ruleset_add_handover(struct batch *batch, const struct nft_plan *plan, int family);
-/* While `loading`, the map of flows is incomplete, and what it does not know is dropped. */
+/* For `loading_for`, which may be NEVER, the map of flows is incomplete, and what it does not know
+ * is dropped. */
 void ruleset_fill_handover(struct batch *batch, const struct nft_plan *plan, int family,
-                           bool loading);
+                           msec_t loading_for);
 void ruleset_add_forward(struct batch *batch, const struct flow *flow, const struct ip *via);
 void ruleset_delete_forward(struct batch *batch, const struct flow *flow);

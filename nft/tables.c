@@ -6,6 +6,7 @@
 #include <linux/netfilter.h>
 
 enum { FORWARDS_PER_TRANSACTION = 1024 }; /* fits the default socket buffer */
+enum { UNSURE_FOR = SECONDS(1) };         /* for the peers to report their newest flows */
 
 const uint8_t TABLE_FAMILIES[TABLE_COUNT] = {NFPROTO_INET, NFPROTO_IPV4, NFPROTO_IPV6};
 
@@ -36,7 +37,8 @@ static void build_handover(struct nft_table *table, const struct nft_plan *plan,
     forwards_take_changes(&table->forwards, batch, FORWARDS_PER_TRANSACTION);
     bool loading = plan->loading || table->forwards.missing_count > 0;
     if (anew || table->stale || loading != table->loading)
-        ruleset_fill_handover(batch, plan, address_family(table->family), loading);
+        ruleset_fill_handover(batch, plan, address_family(table->family),
+                              loading ? NEVER : table->unsure_until - clock_now());
     table->loading = loading;
 }
 
@@ -49,6 +51,11 @@ void table_build(struct nft_table *table, const struct nft_plan *plan, bool owne
     if (anew) {
         batch_discard_table(batch);
         forwards_forget_kernel(&table->forwards);
+        if (table->steers || plan->settings.spread)
+            table->unsure_until = clock_now() + UNSURE_FOR;
+        table->steers = wanted && plan->settings.spread && table->family != NFPROTO_INET;
+        table->steering_stale = table->steers;
+        table->steering.count = 0;
     }
     if (wanted && anew)
         batch_add_table(batch, owned);
@@ -62,6 +69,25 @@ void table_build(struct nft_table *table, const struct nft_plan *plan, bool owne
     }
     table->state = wanted ? PRESENT : ABSENT;
     table->stale = false;
+}
+
+int table_steer(struct nft_table *table, const struct nft_steering *steering,
+                struct mnl_socket *socket)
+{
+    table->steering_stale &= table->steers && table->state == PRESENT && steering;
+    if (!table->steering_stale)
+        return 0;
+
+    struct steering_state next = table->steering;
+    struct batch batch;
+    batch_begin(&batch, table->family);
+    steering_write(&batch, steering, address_family(table->family), &next);
+    int result = batch_commit(&batch, socket);
+    table->steering_stale = result < 0;
+    table->steering_failures = result < 0 ? table->steering_failures + 1 : 0;
+    if (result >= 0)
+        table->steering = next;
+    return result;
 }
 
 int table_dry_run(uint8_t family, struct mnl_socket *socket)

@@ -4,7 +4,7 @@
 
 /* Types 1 to 4 are those of flows/wire.h and vip/inquiry.h. */
 enum { REPORT_VERSION = 1, TYPE_REPORT = 5 };
-enum { WANTS_REPORT = 1 << 0, HOLDER_ONLY = 1 << 1 };
+enum { WANTS_REPORT = 1 << 0, HOLDER_ONLY = 1 << 1, SPREADS = 1 << 2, HEARS_PROBES = 1 << 3 };
 enum { REFUSED = 1 << 0, UNCONFIRMED = 1 << 1, VIP_ONLY = 1 << 2 };
 
 static void write_endpoint(struct writer *writer, const struct endpoint *endpoint)
@@ -28,7 +28,8 @@ size_t path_report_encode(uint8_t bytes[PATH_REPORT_MAX_SIZE], const struct path
 {
     struct writer writer = {bytes, .capacity = PATH_REPORT_MAX_SIZE};
     unsigned flags =
-        (report->wants_report ? WANTS_REPORT : 0) | (report->target.holder_only ? HOLDER_ONLY : 0);
+        (report->wants_report ? WANTS_REPORT : 0) | (report->target.holder_only ? HOLDER_ONLY : 0) |
+        (report->target.spreads ? SPREADS : 0) | (report->hears_probes ? HEARS_PROBES : 0);
     write_number(&writer, REPORT_VERSION, 1);
     write_number(&writer, TYPE_REPORT, 1);
     write_number(&writer, report->made_at, 8);
@@ -80,6 +81,8 @@ bool path_report_decode(struct path_report *report, const uint8_t *payload, size
     uint64_t flags = read_number(&reader, 1);
     report->wants_report = flags & WANTS_REPORT;
     target->holder_only = flags & HOLDER_ONLY;
+    target->spreads = flags & SPREADS;
+    report->hears_probes = flags & HEARS_PROBES;
     read_result(&reader, &report->sender);
     read_result(&reader, &report->receiver);
     read_bytes(&reader, &target->mac, sizeof(target->mac));

@@ -34,12 +34,14 @@ struct path_target {
     struct endpoint endpoints[PATH_MAX_ENDPOINTS];
     size_t count;
     bool holder_only; /* the first is the node's own address, and only the holder has the others */
+    bool spreads;     /* it takes steered packets, and exchanges probes that look like them */
 };
 
 struct path_report {
     msec_t made_at;    /* on the sender's clock, to put its reports in order */
     msec_t hold_time;  /* for which it counts */
     bool wants_report; /* the sender has none from the receiver */
+    bool hears_probes; /* of the receiver */
     struct path_result sender, receiver;
     struct path_target target;
 };

@@ -69,9 +69,8 @@ static void write_ip_header(struct writer *writer, const struct flow *flow, size
     write_bytes(writer, &ip, sizeof(ip));
 }
 
-static int send_segment(int fd, const struct syn_route *route, uint8_t flags)
+static size_t write_packet(uint8_t bytes[HEADERS_MAX], const struct flow *flow, uint8_t flags)
 {
-    const struct flow *flow = &route->flow;
     bool opening = flags == TH_SYN;
     struct syn_segment segment = {
         .mss_option = {TCPOPT_MAXSEG, TCPOLEN_MAXSEG, MSS >> 8, MSS & 0xff}};
@@ -79,17 +78,24 @@ static int send_segment(int fd, const struct syn_route *route, uint8_t flags)
     segment.header.th_sport = htons(flow->client.port);
     segment.header.th_dport = htons(flow->service.port);
     segment.header.th_seq = htonl(PATH_CHECK_SEQUENCE + !opening);
+    segment.header.th_ack = htonl(flags == TH_ACK ? PATH_CHECK_SEQUENCE + 1 : 0);
     segment.header.th_off = size / 4;
     segment.header.th_flags = flags;
     segment.header.th_win = htons(opening ? WINDOW : 0);
     segment.header.th_sum =
         htons(ip_checksum(&segment, size, IPPROTO_TCP, &flow->client.ip, &flow->service.ip));
 
-    uint8_t bytes[HEADERS_MAX];
-    struct writer writer = {bytes, 0, sizeof(bytes)};
+    struct writer writer = {bytes, 0, HEADERS_MAX};
     write_ip_header(&writer, flow, size);
     write_bytes(&writer, &segment, size);
+    return writer.size;
+}
 
+static int send_segment(int fd, const struct syn_route *route, uint8_t flags)
+{
+    const struct flow *flow = &route->flow;
+    uint8_t bytes[HEADERS_MAX];
+    size_t size = write_packet(bytes, flow, flags);
     struct sockaddr_ll to = {
         .sll_family = AF_PACKET,
         .sll_protocol = htons(flow->service.ip.family == AF_INET ? ETH_P_IP : ETH_P_IPV6),
@@ -97,7 +103,7 @@ static int send_segment(int fd, const struct syn_route *route, uint8_t flags)
         .sll_halen = ETH_ALEN,
     };
     memcpy(to.sll_addr, &route->mac, ETH_ALEN);
-    return sendto(fd, bytes, writer.size, 0, (struct sockaddr *)&to, sizeof(to)) < 0 ? -errno : 0;
+    return sendto(fd, bytes, size, 0, (struct sockaddr *)&to, sizeof(to)) < 0 ? -errno : 0;
 }
 
 int syn_send(int fd, const struct syn_route *route)
@@ -108,6 +114,25 @@ int syn_send(int fd, const struct syn_route *route)
 int syn_reset(int fd, const struct syn_route *route)
 {
     return send_segment(fd, route, TH_RST);
+}
+
+/* The dummy addresses of RFC 7600 and RFC 9780, so that no switch learns a real one wrongly. */
+static const struct ip *dummy_address(int family)
+{
+    static const struct ip ipv4 = {AF_INET, {192, 0, 0, 8}},
+                           ipv6 = {AF_INET6, {0x01, [7] = 1, [15] = 1}};
+    return family == AF_INET ? &ipv4 : &ipv6;
+}
+
+int syn_probe(int fd, int ifindex, const struct ip *next_hop, const struct endpoint *service)
+{
+    const struct flow flow = {{*dummy_address(service->ip.family), PATH_CHECK_FIRST_PORT},
+                              *service};
+    uint8_t bytes[HEADERS_MAX];
+    size_t size = write_packet(bytes, &flow, TH_ACK);
+
+    return datagram_send(fd, &(struct packet_info){.destination = *next_hop, .ifindex = ifindex}, 0,
+                         bytes, size);
 }
 
 static void read_ip_header(struct reader *reader, int protocol, struct flow *flow)
@@ -143,5 +168,9 @@ int syn_receive(int fd, struct syn_answer *answer)
     answer->flow.service.port = ntohs(tcp.th_sport);
     answer->flow.client.port = ntohs(tcp.th_dport);
     answer->accepted = tcp.syn;
-    return !reader.failed && tcp.ack && tcp.syn != tcp.rst;
+    const struct ip *source = &answer->flow.service.ip;
+    answer->is_probe = ip_equal(source, dummy_address(source->family)) && !tcp.syn && !tcp.rst &&
+                       from.sll_pkttype == PACKET_HOST;
+    memcpy(&answer->sender, from.sll_addr, sizeof(answer->sender));
+    return !reader.failed && tcp.ack && (tcp.syn != tcp.rst || answer->is_probe);
 }

@@ -16,6 +16,8 @@ enum {
     RECHECK_SPACING = SECONDS(1),
     /* A change that all nodes share is seen up to an interval apart, and then is reported. */
     SETTLING_TIME = PATH_INTERVAL + REPORT_MARGIN,
+    PROBES_PER_INTERVAL = 5,
+    PROBE_INTERVALS = 2, /* for which a probe counts */
     MAX_RELAPSES = 2,
     RELAPSE_DELAY = MINUTES(10),
 };
@@ -33,8 +35,7 @@ enum {
 
 void path_table_clear(struct path_table *table)
 {
-    for_each_path_peer (peer, table)
-        free(peer);
+    for_each_path_peer(peer, table) free(peer);
     table->peer_count = 0;
 }
 
@@ -47,9 +48,7 @@ void path_table_free(struct path_table *table)
 
 struct path_peer *path_table_find(const struct path_table *table, const struct ip *address)
 {
-    for_each_path_peer (peer, table)
-        if (ip_equal(&peer->address, address))
-            return peer;
+    for_each_path_peer(peer, table) if (ip_equal(&peer->address, address)) return peer;
     return NULL;
 }
 
@@ -70,7 +69,8 @@ struct path_peer *path_table_list(struct path_table *table, const struct ip *add
 static void forget_stale(struct path_table *table, msec_t now)
 {
     size_t kept = 0;
-    for_each_path_peer (peer, table) {
+    for_each_path_peer(peer, table)
+    {
         if (!peer->listed) {
             free(peer);
             continue;
@@ -134,9 +134,8 @@ static bool has_failed(const struct path_check *check)
 
 void path_table_recheck(struct path_table *table, const struct mac *mac, msec_t now)
 {
-    for_each_path_peer (peer, table)
-        if (memcmp(&peer->report.target.mac, mac, sizeof(*mac)) == 0)
-            peer->asked_at = now;
+    for_each_path_peer(peer, table) if (memcmp(&peer->report.target.mac, mac, sizeof(*mac)) == 0)
+        peer->asked_at = now;
 }
 
 /* While a move is being decided, the checks go at full pace however many there are. */
@@ -230,13 +229,70 @@ static struct path_result result_to_report(const struct path_table *table,
     if (!reach_is_failure(result.reach))
         return result;
     enum reach best = REACH_UNTESTED;
-    for_each_path_peer (other, table) {
+    for_each_path_peer(other, table)
+    {
         const struct path_result found = result_of(table, other);
         if (other != peer)
             best = MAX(best, rank_of(&found));
     }
     result.unconfirmed = reach_is_failure(best) && best <= result.reach;
     return result;
+}
+
+/* Probes */
+
+static bool both_spread(const struct path_table *table, const struct path_peer *peer)
+{
+    return table->view.target.spreads && peer->report.target.spreads;
+}
+
+static msec_t probe_lifetime(const struct path_table *table)
+{
+    return PROBE_INTERVALS * table->view.interval;
+}
+
+static int send_probe(const struct path_table *table, struct path_peer *peer,
+                      const struct path_actions *actions, int budget, msec_t now)
+{
+    if (!both_spread(table, peer) || !peer->on_link) {
+        peer->probes_due = 0;
+        return budget;
+    }
+    msec_t spacing = table->view.interval / PROBES_PER_INTERVAL - PATH_TICK / 2;
+    if (budget <= 0 || now - peer->probe_sent_at < spacing)
+        return budget;
+    peer->probe_sent_at = now;
+    /* A peer that was upgraded has heard none yet. */
+    if (peer->report.hears_probes)
+        peer->probes_due = now + table->view.interval;
+    else if (!peer->probes_due)
+        peer->probes_due = now + probe_lifetime(table) + REPORT_MARGIN;
+    actions->probe(actions->context, peer);
+    return budget - 1;
+}
+
+void path_table_on_probe(struct path_table *table, const struct mac *sender, msec_t now)
+{
+    for_each_path_peer(peer, table) if (memcmp(&peer->report.target.mac, sender, sizeof(*sender)) ==
+                                        0) peer->probe_heard_at = now;
+}
+
+enum steering_path path_table_steering(const struct path_table *table, const struct path_peer *peer,
+                                       msec_t now)
+{
+    if (!peer->heard_at)
+        return STEERING_PENDING;
+    if (!both_spread(table, peer) || peer->report.target.count == 0)
+        return STEERING_UNWANTED;
+
+    enum reach reach = result_of(table, peer).reach;
+    if (reach == REACH_UNTESTED)
+        return STEERING_UNTESTABLE;
+    if (reach_is_failure(reach))
+        return STEERING_CHECKS_FAIL;
+    if (!peer->report.hears_probes && peer->probes_due && now >= peer->probes_due)
+        return STEERING_PROBES_LOST;
+    return reach == REACH_FULL && peer->report.hears_probes ? STEERING_WORKS : STEERING_PENDING;
 }
 
 /* Verdicts */
@@ -250,9 +306,8 @@ static msec_t round_time(const struct path_table *table)
 static enum reach best_of_peers(const struct path_table *table, const struct path_peer *except)
 {
     enum reach best = REACH_UNTESTED;
-    for_each_path_peer (peer, table)
-        if (peer != except)
-            best = MAX(best, rank_of(&peer->report.sender));
+    for_each_path_peer(peer, table) if (peer != except) best =
+        MAX(best, rank_of(&peer->report.sender));
     return best;
 }
 
@@ -280,9 +335,9 @@ static struct path_result judge_self(const struct path_table *table, msec_t now)
 {
     const struct path_view *view = &table->view;
     struct path_result verdict = {REACH_UNTESTED};
-    for_each_path_peer (peer, table)
-        if (view->target.count > 0 && outweighs(&peer->report.receiver, &verdict))
-            verdict = peer->report.receiver;
+    for_each_path_peer(peer, table) if (view->target.count > 0 &&
+                                        outweighs(&peer->report.receiver, &verdict)) verdict =
+        peer->report.receiver;
     if (verdict.reach == REACH_UNTESTED && table->asking_since &&
         now - table->asking_since < round_time(table))
         return (struct path_result){REACH_PENDING};
@@ -324,9 +379,8 @@ static void count_relapses(struct path_table *table, msec_t now)
 static bool is_uneven(const struct path_table *table)
 {
     enum reach best = path_table_best(table, NULL);
-    for_each_path_peer (peer, table)
-        if (reach_is_failure(peer->report.sender.reach) && peer->report.sender.reach < best)
-            return true;
+    for_each_path_peer(peer, table) if (reach_is_failure(peer->report.sender.reach) &&
+                                        peer->report.sender.reach < best) return true;
     return reach_is_failure(table->verdict.reach) && table->verdict.reach < best;
 }
 
@@ -335,7 +389,8 @@ static bool is_peer_still_better(const struct path_table *table, msec_t now)
 {
     if (now - table->worse_since >= SETTLING_TIME + PATH_FALL * PATH_TICK)
         return true; /* the other nodes' new checks would have failed by now */
-    for_each_path_peer (peer, table) {
+    for_each_path_peer(peer, table)
+    {
         const struct path_result found = result_of(table, peer);
         bool better = MIN(rank_of(&found), rank_of(&peer->report.sender)) > table->verdict.reach;
         for_each_check (check, peer)
@@ -411,6 +466,7 @@ static bool send_report(const struct path_table *table, struct path_peer *peer,
     msec_t period = REPORT_INTERVALS * table->view.interval;
     struct path_report report = {
         .wants_report = !peer->heard_at,
+        .hears_probes = peer->probe_heard_at && now - peer->probe_heard_at < probe_lifetime(table),
         .sender = table->verdict,
         .receiver =
             peer->heard_at ? result_to_report(table, peer) : (struct path_result){REACH_PENDING},
@@ -438,10 +494,9 @@ int path_table_run(struct path_table *table, const struct path_actions *actions,
 {
     forget_stale(table, now);
     judge(table, now);
-    for_each_path_peer (peer, table)
-        if (budget > 0)
-            budget -= REPORT_COST * send_report(table, peer, actions, now);
-    for_each_path_peer (peer, table)
-        budget = send_checks(table, peer, actions, budget, now);
+    for_each_path_peer(peer, table) if (budget > 0) budget -=
+        REPORT_COST * send_report(table, peer, actions, now);
+    for_each_path_peer(peer, table) budget = send_checks(table, peer, actions, budget, now);
+    for_each_path_peer(peer, table) budget = send_probe(table, peer, actions, budget, now);
     return budget;
 }

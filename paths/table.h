@@ -5,6 +5,10 @@
  * verdict is the best of what it is told, so a peer that reaches nobody condemns nobody whom
  * another reaches. It passes the verdict on, and so all nodes say the same of it.
  *
+ * With spread, two more kinds of packet cross the LAN, which a switch may take for forgeries. A
+ * backup's reply has the VIP as its source, as the answer to a check has. A steered packet has a
+ * client's, so each node also sends each peer probes from an address that is not its own.
+ *
  * Invariants:
  *
  * - Failure is counted in checks and not in time, so a stall of this node is nobody's failure.
@@ -21,6 +25,16 @@ enum {
     PATH_INTERVAL = 500, /* ms between the checks of an endpoint, unless there are many */
     /* Unanswered in a row. Losing 30% of frames each way does that once in 600 million. */
     PATH_FALL = 30,
+};
+
+/* Whether this node could steer clients to a peer. */
+enum steering_path {
+    STEERING_UNWANTED, /* one of the two does not spread, or the peer asks for no checks */
+    STEERING_UNTESTABLE,
+    STEERING_PENDING,
+    STEERING_PROBES_LOST,
+    STEERING_CHECKS_FAIL,
+    STEERING_WORKS,
 };
 
 /* This node, as of the present run. */
@@ -55,6 +69,9 @@ struct path_peer {
     struct path_check checks[PATH_MAX_ENDPOINTS];
     msec_t asked_at; /* older checks are to be repeated */
 
+    msec_t probe_sent_at, probe_heard_at; /* or 0 */
+    msec_t probes_due; /* by when it should report that it hears them; 0 before the first */
+
     uint64_t told; /* a hash of what was last reported to it */
     unsigned repeats;
     msec_t told_at;
@@ -66,6 +83,7 @@ struct path_actions {
     void (*report)(void *context, const struct path_peer *peer, const void *payload, size_t size);
     /* That peer has stopped answering, which may be so for other instances too. */
     void (*missed)(void *context, const struct path_peer *peer);
+    void (*probe)(void *context, const struct path_peer *peer);
 };
 
 /* A zeroed one is empty. */
@@ -100,6 +118,10 @@ int path_table_run(struct path_table *table, const struct path_actions *actions,
 void path_peer_on_report(struct path_peer *peer, const struct path_report *report, msec_t now);
 void path_table_on_answer(struct path_table *table, const struct ip *address,
                           const struct endpoint *endpoint, bool accepted, msec_t sent_at);
+
+void path_table_on_probe(struct path_table *table, const struct mac *sender, msec_t now);
+enum steering_path path_table_steering(const struct path_table *table, const struct path_peer *peer,
+                                       msec_t now);
 
 /* Brings a peer's checks forward. It goes by MAC, since its address differs between subnets. */
 void path_table_recheck(struct path_table *table, const struct mac *mac, msec_t now);

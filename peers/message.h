@@ -19,9 +19,10 @@ enum message_type { MESSAGE_HEARTBEAT = 1, MESSAGE_PAYLOAD = 2, MESSAGE_TYPES };
 enum {
     HEARTBEAT_LEAVING = 0, /* the role that ends a session */
     HEARTBEAT_MAX_ROLE = 2,
-    FLAG_UNHEARD = 1 << 2, /* the sender has not heard the receiver lately */
-    FLAG_ANSWERS = 1 << 8, /* it takes the payloads that ask about a handover */
-    FLAG_CHECKS = 1 << 9,  /* it takes those that report on checks of the VIP */
+    FLAG_UNHEARD = 1 << 2,  /* the sender has not heard the receiver lately */
+    FLAG_ANSWERS = 1 << 8,  /* it takes the payloads that ask about a handover */
+    FLAG_CHECKS = 1 << 9,   /* it takes those that report on checks of the VIP */
+    FLAG_SPREADS = 1 << 10, /* it takes offers, whether or not its spec has spread */
 };
 
 /* A node's whole state, so that any one heartbeat makes up for all that were lost. */

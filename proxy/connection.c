@@ -253,6 +253,8 @@ void connection_dial(struct relay *relay, struct connection *connection)
         .client = connection->flow.client.ip,
         .port = connection->extra_port,
     };
+    if (search.port)
+        search.ifindex = socket_arrival(connection->client.fd, search.client.family);
     follow_dial(relay, connection,
                 dial_start(&connection->dial, &relay->dialer, &connection->upstream, &search));
 }

@@ -135,6 +135,25 @@ struct endpoint socket_local_address(int fd)
     return endpoint_from_socket(&address.any);
 }
 
+int socket_arrival(int fd, int family)
+{
+    bool ipv4 = family == AF_INET;
+    union {
+        struct cmsghdr header;
+        char room[CMSG_SPACE(sizeof(struct in6_pktinfo))];
+    } control = {0};
+
+    socket_set(fd, ipv4 ? SOL_IP : SOL_IPV6, ipv4 ? IP_PKTINFO : IPV6_RECVPKTINFO, 1);
+    if (getsockopt(fd, ipv4 ? SOL_IP : SOL_IPV6, ipv4 ? IP_PKTOPTIONS : IPV6_2292PKTOPTIONS,
+                   &control, &(socklen_t){sizeof(control)}) < 0)
+        return 0;
+    int ifindex;
+    size_t offset = ipv4 ? offsetof(struct in_pktinfo, ipi_ifindex)
+                         : offsetof(struct in6_pktinfo, ipi6_ifindex);
+    memcpy(&ifindex, CMSG_DATA(&control.header) + offset, sizeof(ifindex));
+    return ifindex;
+}
+
 struct endpoint socket_original_address(int fd, const struct ip *client)
 {
     union socket_address address = {0};

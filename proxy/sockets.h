@@ -26,5 +26,7 @@ int socket_error(int fd);
 /* Whether the peer has yet to acknowledge bytes, a final FIN aside. */
 bool socket_has_bytes_on_their_way(int fd);
 struct endpoint socket_local_address(int fd);
+/* The interface by which an accepted connection came, or 0. */
+int socket_arrival(int fd, int family);
 /* Where the client was going, before any redirect. */
 struct endpoint socket_original_address(int fd, const struct ip *client);

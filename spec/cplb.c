@@ -178,6 +178,21 @@ static void read_agent(struct spec *spec, const struct field *cplb)
     field_bool(FIELD(&mapping, "useProxy"), &spec->agent.use_proxy);
 }
 
+static void read_spread(const struct spec_reader *reader)
+{
+    struct spec *spec = reader->spec;
+    struct field field = field_get(&reader->cplb, "spread");
+    field_bool(&field, &spec->spread);
+    if (spec->spread && spec->role == SPEC_AGENT) {
+        field_warn(&field, "has no effect on an agent");
+        spec->spread = false;
+    } else if (spec->spread && !spec->check_vip) {
+        field_warn(&field, "has no effect with failover.checkVIP: false, since no client is sent "
+                           "over a path that was not checked");
+        spec->spread = false;
+    }
+}
+
 void read_cplb_block(struct spec_reader *reader)
 {
     struct spec *spec = reader->spec;
@@ -185,7 +200,7 @@ void read_cplb_block(struct spec_reader *reader)
     field_mapping(cplb,
                   NAMES("enabled", "port", "backends", "discovery", "health", "algorithm",
                         "affinity", "extraPorts", "exposeProxyPort", "workers", "maxConnections",
-                        "vrrp", "failover", "rebalance", "http", "external", "agent"));
+                        "vrrp", "failover", "rebalance", "http", "external", "agent", "spread"));
 
     struct field port = field_get(cplb, "port");
     spec->vip_port = field_port(&port, spec->api_port);
@@ -201,6 +216,7 @@ void read_cplb_block(struct spec_reader *reader)
     read_http(spec, cplb);
     read_external(spec, cplb);
     read_agent(spec, cplb);
+    read_spread(reader);
 }
 
 static int compare_backends(const void *left, const void *right)

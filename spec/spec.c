@@ -159,13 +159,13 @@ long spec_extra_local_port(const struct spec *spec, size_t index)
 
 bool spec_redirects(const struct spec *spec)
 {
-    return !spec->disable_load_balancer || spec->vip_port != spec->api_port;
+    return !spec->disable_load_balancer || spec->spread || spec->vip_port != spec->api_port;
 }
 
 uint16_t spec_local_port(const struct spec *spec, uint16_t vip_port)
 {
     if (spec->disable_load_balancer)
-        return spec->api_port;
+        return vip_port == spec->vip_port ? spec->api_port : vip_port;
     if (spec->external.type == EXTERNAL_NONE)
         return spec->proxy_port;
     for (size_t i = 0; i < spec->balance.extra_port_count; i++)
@@ -235,12 +235,12 @@ static json_t *describe_controller(const struct spec *spec)
     struct time_text detect =
         detect_after == NEVER ? (struct time_text){"off"} : duration_format(detect_after);
 
-    return json_pack("{si so so s{ss si sb} sb si sb so so}", "port", spec->vip_port,
-                     "vrrpInstances", instances, "auth", describe_auth(&spec->auth), "failover",
-                     "detectAfter", detect.text, "peerPort", spec->failover.peer_port, "checkVIP",
-                     spec->check_vip, "disableLoadBalancer", spec->disable_load_balancer,
-                     "userSpaceProxyBindPort", spec->proxy_port, "exposeProxyPort",
-                     spec->expose_proxy_port, "extraPorts", ports, "external",
+    return json_pack("{si sb so so s{ss si sb} sb si sb so so}", "port", spec->vip_port, "spread",
+                     spec->spread, "vrrpInstances", instances, "auth", describe_auth(&spec->auth),
+                     "failover", "detectAfter", detect.text, "peerPort", spec->failover.peer_port,
+                     "checkVIP", spec->check_vip, "disableLoadBalancer",
+                     spec->disable_load_balancer, "userSpaceProxyBindPort", spec->proxy_port,
+                     "exposeProxyPort", spec->expose_proxy_port, "extraPorts", ports, "external",
                      describe_external(&spec->external));
 }
 

@@ -26,6 +26,17 @@ static struct vip_event *take(struct event_queue *queue)
     return event;
 }
 
+static void deliver_duty(struct event_queue *queue)
+{
+    pthread_mutex_lock(&queue->lock);
+    const struct spread_duty duty = queue->duty;
+    bool is_new = queue->new_duty;
+    queue->new_duty = false;
+    pthread_mutex_unlock(&queue->lock);
+    if (is_new)
+        queue->events.duty_changed(queue->events.context, &duty);
+}
+
 static void deliver(void *context)
 {
     struct event_queue *queue = context;
@@ -35,6 +46,7 @@ static void deliver(void *context)
         queue->delivered_holding = holding;
         events->holding_changed(events->context, holding);
     }
+    deliver_duty(queue);
 
     for (struct vip_event *event; (event = take(queue)); free(event)) {
         if (event->kind == EVENT_HOST_CHANGED) {
@@ -85,6 +97,17 @@ void event_queue_post(struct event_queue *queue, struct vip_event content)
 void event_queue_set_holding(struct event_queue *queue, bool holding)
 {
     if (atomic_exchange(&queue->holding, holding) != holding)
+        async_send(queue->async);
+}
+
+void event_queue_set_duty(struct event_queue *queue, const struct spread_duty *duty)
+{
+    pthread_mutex_lock(&queue->lock);
+    bool changed = !duty_equal(&queue->duty, duty);
+    queue->duty = *duty;
+    queue->new_duty |= changed;
+    pthread_mutex_unlock(&queue->lock);
+    if (changed)
         async_send(queue->async);
 }
 

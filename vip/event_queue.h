@@ -15,6 +15,8 @@ struct event_queue {
     struct list pending;
     atomic_bool holding;
     bool delivered_holding;
+    struct spread_duty duty; /* under the lock */
+    bool new_duty;
 };
 
 struct vip_event {
@@ -36,6 +38,7 @@ void event_queue_close(struct event_queue *queue);
 void event_queue_post(struct event_queue *queue, struct vip_event content);
 /* Only changes are delivered. */
 void event_queue_set_holding(struct event_queue *queue, bool holding);
+void event_queue_set_duty(struct event_queue *queue, const struct spread_duty *duty);
 
 /* Made beforehand, so that the answer cannot fail. NULL without memory. */
 struct vip_reply *reply_new(struct event_queue *queue, vip_done_fn done, void *context);

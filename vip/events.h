@@ -1,7 +1,7 @@
 /* What the election tells the daemon, on the daemon's loop. */
 #pragma once
 
-#include "base/address.h"
+#include "base/spread.h"
 
 struct vip_events {
     void *context;
@@ -9,6 +9,7 @@ struct vip_events {
     void (*host_changed)(void *context, const struct ip *host, bool alive);
     /* This node now holds a VIP, or none any more. */
     void (*holding_changed)(void *context, bool holding);
+    void (*duty_changed)(void *context, const struct spread_duty *duty);
     /* Its client cannot reach this node any more, so the connection is to be reset. */
     void (*flow_lost)(void *context, const struct flow *flow);
 };

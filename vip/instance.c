@@ -23,6 +23,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "paths/table.h"
+#include "peers/peer.h"
+#include "vrrp/reach.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -35,11 +37,8 @@ enum {
     OFFER_SPACING = SECONDS(5),
     STALL_RECOVERY = 20,
     RETRY_INTERVAL = 100,
+    RESTART_TIME = SECONDS(1), /* for a daemon that is started as its lease ends to be heard */
 };
-
-#define for_each_instance(instance, config)                                                        \
-    for (__typeof__ (&(config)->items[0])(instance) = (config)->items;                             \
-         (instance) != (config)->items + (config)->instances.count; (instance)++)
 
 static struct nft_settings redirect_of(const struct spec *spec)
 {
@@ -48,7 +47,9 @@ static struct nft_settings redirect_of(const struct spec *spec)
     struct nft_settings settings = {.expose = spec->expose_proxy_port || direct};
     if (!spec_redirects(spec))
         return settings;
-    settings.port_count = 1 + (direct ? 0 : spec->balance.extra_port_count);
+    settings.spread = spec->spread;
+    settings.outlast = spec->spread && direct;
+    settings.port_count = 1 + (direct && !spec->spread ? 0 : spec->balance.extra_port_count);
     for (size_t i = 0; i < settings.port_count; i++) {
         uint16_t port = i == 0 ? spec->vip_port : spec->balance.extra_ports[i - 1];
         settings.ports[i] = (struct nft_port){port, spec_local_port(spec, port)};
@@ -82,6 +83,8 @@ struct vip_config *vip_config_new(const struct spec *spec, const struct vip_part
     config->vip_port = spec->vip_port;
     config->balances = !spec->disable_load_balancer;
     config->check_vip = spec->check_vip;
+    config->algorithm = spec->balance.algorithm;
+    config->affinity_ttl = spec->balance.affinity_ttl;
     config->external = spec->external.type != EXTERNAL_NONE;
     snprintf(config->digest, sizeof(config->digest), "%016" PRIx64, spec->digest);
     for (size_t i = 0; i < count; i++)
@@ -93,8 +96,10 @@ void vip_config_free(struct vip_config *config)
 {
     if (!config)
         return;
-    for_each_instance (instance, config)
+    for_each_instance (instance, config) {
         path_table_free(instance->path_table);
+        free(instance->spread_table);
+    }
     free(config->settings);
     free(config->rules);
     free(config);
@@ -125,6 +130,7 @@ static size_t describe_rules(const struct vip_instance *instance, struct nft_vip
             .previous_holder = previous,
             .pmtu_peer = ip_is_set(&previous) ? previous : instance->pmtu_peer,
             .loop_back = instance->loop_back && !report->vips[i].secondary,
+            .serves_itself = instance->serves_itself,
         };
     }
     return instance->settings->virtual_ip_count;
@@ -196,6 +202,10 @@ void vip_config_adopt(struct vip_config *config, struct vip_config *old)
         if (kept) {
             *instance = *kept;
             kept->path_table = NULL;
+            kept->spread_table = NULL;
+            /* The holder steers clients here until it has heard. */
+            if (old->redirect.spread && !config->redirect.spread && !instance->master)
+                instance->linger_until = clock_now() + LINGER_TIME;
         }
         instance->config = config;
         instance->settings = &config->settings[i];
@@ -245,6 +255,7 @@ static void update_flows(struct vip_instance *instance)
         .vrf = report->vrf,
         .holds_vip = instance->holding,
         .takes_clients = instance->holding,
+        .spread = instance->config->redirect.spread,
         .holder = instance->holder,
         .unheld = vrrp_unheld_vips(instance->vrrp),
         .peers = instance->peers,
@@ -256,17 +267,35 @@ static void update_flows(struct vip_instance *instance)
 
 /* VRRP's events. */
 
-static void gain(struct vip_instance *instance, const struct vrrp_change *change)
+/* Its connections end with its daemon, unless its kernel alone carries them. */
+static void part_with(struct vip_parts *parts, struct vip_instance *instance, const struct ip *peer)
 {
-    struct flows *flows = instance->config->parts->flows;
+    const struct instance_settings *settings = instance->settings;
+    const struct spread_peer *known =
+        instance->spread_table ? spread_table_find(instance->spread_table, peer) : NULL;
+    bool orphaned = known && known->offer.lease && vrrp_peer_host_lives(instance->vrrp, peer);
+    msec_t until = orphaned ? clock_now() + known->offer.lease + RESTART_TIME : 0;
+    const struct ip next_hop = flows_standing(parts->flows, settings, peer).next_hop;
+
+    members_release(&parts->members, &next_hop, until);
+    if (orphaned)
+        flows_peer_orphaned(parts->flows, settings, peer, until);
+    else
+        flows_peer_gone(parts->flows, settings, peer);
+    async_send(parts->wakeup);
+}
+
+static void gain(struct vip_parts *parts, struct vip_instance *instance,
+                 const struct vrrp_change *change)
+{
     instance->linger_until = 0;
     instance->loop_back = false;
     bool gave_way = change->reason == VRRP_HANDOVER || change->reason == VRRP_PREEMPTED ||
                     change->reason == VRRP_RESIGNED;
     if (ip_is_set(&change->other) && gave_way)
-        flows_inherit(flows, instance->settings, &change->other);
+        flows_inherit(parts->flows, instance->settings, &change->other);
     else if (ip_is_set(&change->other) && change->reason != VRRP_RESTORED)
-        flows_peer_gone(flows, instance->settings, &change->other);
+        part_with(parts, instance, &change->other);
 }
 
 /* Clients that have not heard of the move are served for a while, if this node still can. */
@@ -281,14 +310,19 @@ static void lose(struct vip_instance *instance, const struct vrrp_change *change
 static void on_role_changed(void *context, const struct instance_settings *settings,
                             const struct vrrp_change *change)
 {
-    const struct vip_parts *parts = context;
+    struct vip_parts *parts = context;
     struct vip_instance *instance = vip_config_find(parts->config, settings);
+    bool outlasts = parts->config->redirect.outlast;
     async_send(parts->wakeup);
     instance->master = change->master;
     instance->preparation.expecting = false;
     instance->abandon_flows =
-        !change->master && (change->reason == VRRP_OTHER_MASTER || change->reason == VRRP_FAULT);
-    (change->master ? gain : lose)(instance, change);
+        !change->master &&
+        ((change->reason == VRRP_OTHER_MASTER && !outlasts) || change->reason == VRRP_FAULT);
+    if (change->master)
+        gain(parts, instance, change);
+    else
+        lose(instance, change);
 
     /* Rules and addresses have outlasted the upgrade. */
     if (change->master && change->reason == VRRP_RESTORED) {
@@ -311,13 +345,13 @@ static void on_holder_changed(void *context, const struct instance_settings *set
 static void on_peer_changed(void *context, const struct instance_settings *settings,
                             const struct ip *peer, enum peer_event event)
 {
-    const struct vip_parts *parts = context;
+    struct vip_parts *parts = context;
     struct vip_instance *instance = vip_config_find(parts->config, settings);
     for (size_t i = 0; i < instance->peer_count; i++)
         if (ip_equal(&instance->peers[i], peer))
             instance->peers[i] = instance->peers[--instance->peer_count];
     if (event != PEER_APPEARED) {
-        flows_peer_gone(parts->flows, settings, peer);
+        part_with(parts, instance, peer);
         update_flows(instance);
     }
     if (event != PEER_GONE && instance->peer_count < ARRAY_SIZE(instance->peers)) {
@@ -332,11 +366,28 @@ static void on_host_changed(void *context, const struct ip *host, bool alive)
                      (struct vip_event){.kind = EVENT_HOST_CHANGED, .host = *host, .alive = alive});
 }
 
+/* False unless it is an offer. One that finds no memory is lost like any other. */
+static bool take_offer(struct vip_instance *instance, const struct ip *peer, const uint8_t *payload,
+                       size_t size)
+{
+    struct offer offer;
+    if (!offer_decode(&offer, payload, size))
+        return false;
+    const struct peer *sender = vrrp_find_peer(instance->vrrp, peer);
+    if (!instance->spread_table)
+        instance->spread_table = calloc(1, sizeof(struct spread_table));
+    if (sender && instance->spread_table)
+        spread_table_on_offer(instance->spread_table, peer, sender->session.id, &offer);
+    return true;
+}
+
 static void on_payload(void *context, const struct instance_settings *settings,
                        const struct ip *peer, const uint8_t *payload, size_t size)
 {
     const struct vip_parts *parts = context;
-    if (inbox_take(&vip_config_find(parts->config, settings)->inbox, peer, payload, size))
+    struct vip_instance *instance = vip_config_find(parts->config, settings);
+    if (inbox_take(&instance->inbox, peer, payload, size) ||
+        take_offer(instance, peer, payload, size))
         async_send(parts->wakeup);
     else if (!parts->take_report(parts->paths, settings, peer, payload, size))
         flows_receive(parts->flows, settings, peer, payload, size);
@@ -369,7 +420,8 @@ static void on_forward(void *context, const struct instance_settings *settings,
 {
     const struct vip_parts *parts = context;
     struct vip_instance *instance = vip_config_find(parts->config, settings);
-    if (instance && via && via->family == settings->family)
+    /* With spread, every peer is told of a path's MTU. */
+    if (instance && via && via->family == settings->family && !parts->config->redirect.spread)
         instance->pmtu_peer = *via; /* the progress of nft/ brings the run that publishes it */
     int result = nft_forward(parts->nft, flow, via);
     if (result < 0)

@@ -8,6 +8,8 @@
 #include "flows/flows.h"
 #include "nft/nft.h"
 #include "spec/spec.h"
+#include "spread/members.h"
+#include "spread/table.h"
 #include "vip/event_queue.h"
 #include "vip/inquiry.h"
 #include "vip/reconciler.h"
@@ -29,6 +31,7 @@ struct vip_parts {
     struct vip_config *config; /* the one in force */
     struct async *wakeup;      /* leads to vip_config_run */
     struct event_queue events;
+    struct members members;
     /* paths_receive, which stands above the instances. */
     bool (*take_report)(struct paths *paths, const struct instance_settings *settings,
                         const struct ip *peer, const uint8_t *payload, size_t size);
@@ -65,7 +68,7 @@ struct vip_instance {
 
     /* For nft/. */
     msec_t linger_until;
-    bool loop_back;
+    bool loop_back, serves_itself;
     struct ip previous_holder;
     struct ip pmtu_peer; /* the peer that a connection was last forwarded to */
 
@@ -75,7 +78,8 @@ struct vip_instance {
     struct ip peers[MAX_PEERS]; /* heard on the channel */
     size_t peer_count;
 
-    struct path_table *path_table; /* paths.c makes it; NULL before */
+    struct path_table *path_table;     /* paths.c makes it; NULL before */
+    struct spread_table *spread_table; /* NULL until this node or a peer spreads */
     struct inbox inbox;
     struct preparation preparation;
 };
@@ -88,6 +92,8 @@ struct vip_config {
     uint16_t vip_port;
     bool balances; /* what listens behind the VIP is cplb's to run */
     bool check_vip;
+    enum algorithm algorithm;
+    msec_t affinity_ttl;
     bool external; /* it leads to a balancer that reports no flows */
     struct utsname system;
     char digest[17];
@@ -97,6 +103,10 @@ struct vip_config {
     struct nft_vip *rules; /* room for what nft/ is told of each VIP */
     struct vip_instance items[];
 };
+
+#define for_each_instance(instance, config)                                                        \
+    for (__typeof__ (&(config)->items[0])(instance) = (config)->items;                             \
+         (instance) != (config)->items + (config)->instances.count; (instance)++)
 
 /* Copies what it needs of the spec. NULL without memory. */
 struct vip_config *vip_config_new(const struct spec *spec, const struct vip_parts *parts);

@@ -13,6 +13,8 @@ sources += files(
   'readiness.c',
   'reconciler.c',
   'reply_routes.c',
+  'spread.c',
+  'spread_status.c',
   'successor.c',
   'vip.c',
 )

@@ -42,6 +42,7 @@ struct paths {
     struct timer *timer;
     struct watch *watch;
     int fd;
+    int probe_fds[2]; /* IPv4 and IPv6, or -1 until one is needed */
 
     size_t next_instance; /* where the last tick's budget ran out */
     msec_t interval;
@@ -101,6 +102,7 @@ static void take_view(const struct paths *paths, const struct vip_instance *inst
     const struct vip_config *config = instance->config;
     *view = (struct path_view){
         .target.mac = report->vip_link.mac,
+        .target.spreads = config->redirect.spread && !report->arrival.peers_elsewhere,
         .interval = paths->interval,
         .phase = paths->interval * (instance - config->items) / (msec_t)config->instances.count,
         .holds_vip = instance->master,
@@ -181,6 +183,23 @@ static int send_check(void *context, const struct path_peer *peer, const struct 
     return syn_send(paths->fd, &route);
 }
 
+/* One that cannot be sent is lost like any other. */
+static void send_probe(void *context, const struct path_peer *peer)
+{
+    const struct path_run *run = context;
+    const struct vip_instance *instance = run->instance;
+    const struct instance_settings *settings = instance->settings;
+    const struct ip next_hop =
+        flows_standing(run->paths->parts->flows, settings, &peer->address).next_hop;
+    int *fd = &run->paths->probe_fds[settings->family == AF_INET6];
+
+    if (*fd < 0)
+        *fd = socket(settings->family, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, IPPROTO_RAW);
+    if (ip_is_set(&next_hop))
+        syn_probe(*fd, instance->report.vip_link.ifindex, &next_hop,
+                  &(struct endpoint){settings->virtual_ips[0].ip, instance->config->vip_port});
+}
+
 static void send_report(void *context, const struct path_peer *peer, const void *payload,
                         size_t size)
 {
@@ -235,14 +254,27 @@ static void take_answer(struct paths *paths, const struct syn_answer *answer)
     sent->answered |= answer->accepted;
 }
 
+static void take_probe(const struct paths *paths, const struct syn_answer *probe)
+{
+    const struct vip_config *config = paths->parts->config;
+    for (size_t i = 0; i < config->instances.count; i++)
+        if (config->items[i].path_table &&
+            settings_have_vip(config->items[i].settings, &probe->flow.client.ip))
+            path_table_on_probe(config->items[i].path_table, &probe->sender, clock_now());
+}
+
 static void read_answers(void *context, int events UNUSED)
 {
     struct paths *paths = context;
     struct syn_answer answer;
     int result = 0;
-    for (int i = 0; i < 2 * CHECKS_PER_TICK && result != -EAGAIN; i++)
-        if ((result = syn_receive(paths->fd, &answer)) > 0)
+    for (int i = 0; i < 2 * CHECKS_PER_TICK && result != -EAGAIN; i++) {
+        result = syn_receive(paths->fd, &answer);
+        if (result > 0 && answer.is_probe)
+            take_probe(paths, &answer);
+        else if (result > 0)
             take_answer(paths, &answer);
+    }
 }
 
 bool paths_receive(struct paths *paths, const struct instance_settings *settings,
@@ -347,7 +379,7 @@ static int run_instance(struct paths *paths, struct vip_instance *instance, int 
     take_view(paths, instance, &table->view);
     for (size_t i = 0; i < instance->peer_count; i++)
         list_peer(table, instance, &instance->peers[i], now);
-    const struct path_actions actions = {&run, send_check, send_report, recheck_peer};
+    const struct path_actions actions = {&run, send_check, send_report, recheck_peer, send_probe};
     budget = path_table_run(table, &actions, budget, now);
     tell_election(table, instance);
     record_change(instance, &before, &table->verdict);
@@ -465,6 +497,7 @@ int paths_new(struct paths **made, uv_loop_t *loop, const struct vip_parts *part
     if (!paths)
         return error_no_memory(error);
     paths->parts = parts;
+    paths->probe_fds[0] = paths->probe_fds[1] = -1;
     paths->interval = PATH_INTERVAL;
     int result = paths->fd = syn_open();
     if (result >= 0)
@@ -491,6 +524,8 @@ void paths_free(struct paths *paths)
     timer_free(paths->timer);
     watch_free(paths->watch);
     fd_close(&paths->fd);
+    fd_close(&paths->probe_fds[0]);
+    fd_close(&paths->probe_fds[1]);
     warning_clear_prefix(WARNING_PREFIX);
     free(paths);
 }

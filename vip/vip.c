@@ -18,6 +18,8 @@
 #include "vip/handover.h"
 #include "vip/paths.h"
 #include "vip/readiness.h"
+#include "vip/spread.h"
+#include "vip/spread_status.h"
 #include "vip/successor.h"
 
 #include <errno.h>
@@ -25,6 +27,17 @@
 #include <stdlib.h>
 
 enum { KERNEL_TIMEOUT = SECONDS(2), ROLLBACK_TIMEOUT = 200, WARNING_TIME = SECONDS(10) };
+
+/* A node that stops goes on accepting until the holder steers no more to it, within these bounds.
+ */
+enum { SHORTEST_WITHDRAWAL = 100, LONGEST_WITHDRAWAL = SECONDS(1) };
+
+struct withdrawal {
+    struct vip_reply *reply; /* NULL unless it is under way */
+    msec_t since;            /* VRRP was done then; NEVER before */
+    int result;
+    struct error outcome;
+};
 
 struct vip_operation {
     enum { IDLE, FINDING_LINKS, WRITING_REDIRECT, ROLLING_BACK, APPLYING, QUIESCING } state;
@@ -45,7 +58,9 @@ struct vip {
     struct serving {
         bool can_serve;
         char cause[256];
-    } balancer; /* under the lock */
+    } balancer; /* under the lock, as are the next two */
+    struct backend_summary backends;
+    bool new_backends;
 
     /* The thread's own. */
     struct timer *timer;
@@ -54,6 +69,8 @@ struct vip {
     struct vip_operation operation;
     struct vip_handover *handover; /* or NULL */
     struct successor successor;
+    struct spread *spread;
+    struct withdrawal withdrawal;
 };
 
 /* Reloading and quiescing. */
@@ -167,6 +184,8 @@ static void publish_can_serve(struct vip *vip, bool flapping)
     pthread_mutex_lock(&vip->lock);
     struct serving serving = vip->balancer;
     pthread_mutex_unlock(&vip->lock);
+    if (serving.can_serve && spread_lacks_server(vip->spread))
+        serving = (struct serving){false, "its API server is not ready, or is drained"};
     if (flapping)
         serving = (struct serving){false, "another program keeps removing the virtual IP"};
     vrrp_set_can_serve(vip->parts.vrrp, serving.can_serve, serving.cause);
@@ -183,6 +202,36 @@ static msec_t run_handovers(struct vip *vip, msec_t now)
     return MIN(next, expiry);
 }
 
+static void take_backends(struct vip *vip)
+{
+    pthread_mutex_lock(&vip->lock);
+    if (vip->new_backends)
+        spread_set_backends(vip->spread, &vip->backends);
+    vip->new_backends = false;
+    pthread_mutex_unlock(&vip->lock);
+}
+
+static void end_withdrawal(struct withdrawal *withdrawal)
+{
+    if (withdrawal->reply)
+        reply_send(withdrawal->reply, withdrawal->result, withdrawal->outcome.message);
+    withdrawal->reply = NULL;
+}
+
+static msec_t run_withdrawal(struct vip *vip, msec_t now)
+{
+    struct withdrawal *withdrawal = &vip->withdrawal;
+    if (!withdrawal->reply || withdrawal->since == NEVER)
+        return NEVER;
+    msec_t wait = spread_is_steered_here(vip->spread)  ? LONGEST_WITHDRAWAL
+                  : vip->parts.config->redirect.spread ? SHORTEST_WITHDRAWAL
+                                                       : 0;
+    if (now < withdrawal->since + wait)
+        return withdrawal->since + wait;
+    end_withdrawal(withdrawal);
+    return NEVER;
+}
+
 static void run(void *context)
 {
     struct vip *vip = context;
@@ -190,9 +239,13 @@ static void run(void *context)
         return;
     msec_t now = clock_now(), next = vip_config_run(vip->parts.config, now);
     const struct vip_summary summary = vip_config_summary(vip->parts.config, now);
+    take_backends(vip);
     publish_can_serve(vip, summary.flapping);
+    spread_run(vip->spread);
     event_queue_set_holding(&vip->parts.events, summary.has_master);
     msec_t due = run_handovers(vip, now);
+    next = MIN(next, due);
+    due = run_withdrawal(vip, now);
     next = MIN(next, due);
 
     unsigned state = vip->operation.state;
@@ -244,6 +297,8 @@ static void start_protocols(void *context)
     uv_loop_t *loop = loop_thread_loop(call->vip->thread);
     parts->take_report = paths_receive;
     call->result = paths_new(&parts->paths, loop, parts, call->error);
+    if (call->result >= 0)
+        call->result = spread_new(&call->vip->spread, loop, parts, call->error);
     if (call->result >= 0)
         call->result = vip_start_protocols(parts, loop, call->saved, call->error);
 }
@@ -337,6 +392,8 @@ static void stop_protocols(void *context)
         vrrp_free(vip->parts.vrrp);
     else
         vrrp_abandon(vip->parts.vrrp);
+    end_withdrawal(&vip->withdrawal);
+    spread_free(vip->spread);
     flows_free(vip->parts.flows);
     paths_free(vip->parts.paths);
 }
@@ -376,6 +433,17 @@ void vip_set_can_serve(struct vip *vip, bool can_serve, const char *cause)
     async_send(vip->parts.wakeup);
 }
 
+void vip_set_backends(struct vip *vip, const struct backend_summary *backends)
+{
+    pthread_mutex_lock(&vip->lock);
+    bool changed = !summary_equal(&vip->backends, backends);
+    vip->backends = *backends;
+    vip->new_backends |= changed;
+    pthread_mutex_unlock(&vip->lock);
+    if (changed)
+        async_send(vip->parts.wakeup);
+}
+
 void vip_note_flow(struct vip *vip, const struct flow *flow, bool open)
 {
     flows_note(vip->parts.flows, flow, open);
@@ -402,6 +470,7 @@ static void check_readiness(void *context)
     else if (result < 0)
         readiness_fail(call->readiness, "%s", error.message);
     vip_config_check_readiness(vip->parts.config, call->readiness);
+    spread_check_readiness(vip->parts.config, call->readiness);
 }
 
 void vip_check_readiness(struct vip *vip, struct readiness *readiness)
@@ -415,6 +484,7 @@ static void describe(void *context)
     const struct vip_parts *parts = &call->vip->parts;
     if (vrrp_describe(parts->vrrp, call->output) < 0 ||
         paths_describe(parts->paths, call->output) < 0 ||
+        json_object_set_new(call->output, "spread", spread_describe(parts->config)) < 0 ||
         json_object_set_new(json_object_get(call->output, "channel"), "flows",
                             flows_describe(parts->flows)) < 0)
         call->result = -ENOMEM;
@@ -472,11 +542,22 @@ void vip_hand_over(struct vip *vip, const struct ip *to, bool force, vip_done_fn
     submit(hand_over, (struct vip_call){vip, .to = to, .force = force}, done, context);
 }
 
+static void on_resigned(void *context, int result, const char *message)
+{
+    struct vip *vip = context;
+    vip->withdrawal.since = clock_now();
+    vip->withdrawal.result =
+        error_set(&vip->withdrawal.outcome, result, "%s", message ? message : "");
+    async_send(vip->parts.wakeup);
+}
+
 static void shut_down(void *context)
 {
     const struct vip_call *call = context;
+    call->vip->withdrawal = (struct withdrawal){call->reply, NEVER};
     flows_flush(call->vip->parts.flows);
-    vrrp_shut_down(call->vip->parts.vrrp, reply_send, call->reply);
+    vrrp_shut_down(call->vip->parts.vrrp, on_resigned, call->vip);
+    async_send(call->vip->parts.wakeup);
 }
 
 void vip_shut_down(struct vip *vip, vip_done_fn done, void *context)
@@ -543,6 +624,8 @@ static void save(void *context)
     }
     json_t *vrrp = vrrp_save(parts->vrrp, call->fd_store);
     call->vip->running = !vrrp;
+    if (vrrp)
+        spread_pause(call->vip->spread);
     call->result = json_object_set_new(call->output, "vrrp", vrrp) < 0 ? -ENOMEM : 0;
 }
 

@@ -23,6 +23,8 @@ void vip_free(struct vip *vip);
 
 /* Whether clients sent to this node would be served, and if not, why. At first they would. */
 void vip_set_can_serve(struct vip *vip, bool can_serve, const char *cause);
+/* For spread. It is cheap when nothing has changed. */
+void vip_set_backends(struct vip *vip, const struct backend_summary *backends);
 /* From any thread, for each connection: it must stay cheap. */
 void vip_note_flow(struct vip *vip, const struct flow *flow, bool open);
 /* As nft_serial and nft_outcome: whether the rules that were wanted then are in the kernel. */
@@ -30,7 +32,7 @@ uint64_t vip_rules_serial(struct vip *vip);
 int vip_rules_outcome(struct vip *vip, uint64_t serial, struct error *error);
 /* Ready if the spec's rules are in, and each instance could take over at full speed. */
 void vip_check_readiness(struct vip *vip, struct readiness *readiness);
-/* Adds "instances" and "channel" to the status. */
+/* Adds "instances", "channel" and "spread" to the status. */
 int vip_describe(struct vip *vip, json_t *status);
 
 /* Moves every VIP held here to `to`, or to the best peer if that is unset; see handover.h. */

@@ -16,6 +16,14 @@ bool vrrp_would_serve(const struct vrrp_instance *instance)
     return router->fsm.role != ROLE_FAULT && router->balancer_serves && !router->shutting_down;
 }
 
+bool vrrp_peer_host_lives(const struct vrrp_instance *instance, const struct ip *address)
+{
+    const struct peer *peer = peer_table_find(&instance->router.peers, address);
+
+    return peer && peer->state != SESSION_HOST_DEAD &&
+           peer->last_heartbeat.role != HEARTBEAT_LEAVING;
+}
+
 const struct peer *vrrp_find_peer(const struct vrrp_instance *instance, const struct ip *address)
 {
     const struct peer *peer = peer_table_find(&instance->router.peers, address);

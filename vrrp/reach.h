@@ -16,3 +16,5 @@ void vrrp_set_reach(struct vrrp_instance *instance, const struct vrrp_reach *rea
 bool vrrp_would_serve(const struct vrrp_instance *instance);
 /* NULL without a session. It lasts until the next call that is not safe in an event. */
 const struct peer *vrrp_find_peer(const struct vrrp_instance *instance, const struct ip *address);
+/* Safe in an event. Whether that peer has neither said goodbye, nor has a host that seems dead. */
+bool vrrp_peer_host_lives(const struct vrrp_instance *instance, const struct ip *address);

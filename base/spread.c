@@ -1,0 +1,34 @@
+#include "base/spread.h"
+
+bool summary_equal(const struct backend_summary *a, const struct backend_summary *b)
+{
+    bool equal = a->count == b->count && a->overridden == b->overridden &&
+                 a->refilling == b->refilling && memcmp(a->ports, b->ports, sizeof(a->ports)) == 0;
+
+    for (size_t i = 0; equal && i < a->count; i++) {
+        const struct summarised_backend *x = &a->backends[i], *y = &b->backends[i];
+        equal = ip_equal(&x->host, &y->host) && x->fit == y->fit && x->drained == y->drained &&
+                x->overloaded == y->overloaded;
+    }
+    return equal;
+}
+
+bool duty_equal(const struct spread_duty *a, const struct spread_duty *b)
+{
+    bool equal = a->on == b->on && a->serves_others == b->serves_others &&
+                 a->standing_by == b->standing_by && a->host_count == b->host_count &&
+                 memcmp(a->links, b->links, sizeof(a->links)) == 0;
+
+    for (size_t i = 0; equal && i < a->host_count; i++)
+        equal = ip_equal(&a->hosts[i].address, &b->hosts[i].address) &&
+                a->hosts[i].kind == b->hosts[i].kind;
+    return equal;
+}
+
+enum host_kind duty_kind_of(const struct spread_duty *duty, const struct ip *host)
+{
+    for (size_t i = 0; i < duty->host_count; i++)
+        if (ip_equal(&duty->hosts[i].address, host))
+            return duty->hosts[i].kind;
+    return ip_is_loopback(host) ? HOST_OWN : HOST_UNKNOWN;
+}

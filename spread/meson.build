@@ -1,0 +1,1 @@
+sources += files('members.c', 'offer.c', 'table.c', 'turns.c')
