@@ -17,11 +17,16 @@ def demo(tmp_path, *options):
     return output
 
 
-def test_demo_shows_balance_and_recovery(tmp_path):
+def test_demo_shows_balance_and_connections_that_outlive_the_holder(tmp_path):
     output = demo(tmp_path)
-    assert re.findall(r"c\d  #+ (\d+)", output) == ["10"] * 3 + ["15"] * 2 + ["10"] * 3
+    dead = re.search(r"(c\d) +loses power", output)[1]
+    everyone = ["c1", "c2", "c3"]
+    living = [name for name in everyone if name != dead]
+    opened, survivors = ([(name, "10") for name in names] for names in (everyone, living))
+    assert re.findall(r"(c\d)  #+ (\d+)", output) == [
+        *opened, *survivors, *((name, "15") for name in living), *opened, *survivors], output
     for event in ("loses power", "backup -> master", "a new connection works",
-                  "the silent connection is reset"):
+                  f"the 10 connections to {dead} are reset"):
         assert re.search(rf"\d+ ms .*{event}", output), output
 
 

@@ -1,6 +1,7 @@
-"""Three controllers share a VIP, and its holder loses power."""
+"""Three controllers share a VIP, and its holder loses power. Only its own connections end."""
 
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from inttest.harness import (API_PORT, VIP, Cluster, Host, Lab, Stream, ask_name, make_spec, spread,
@@ -11,6 +12,7 @@ from .output import bars, heading, say
 Event = tuple[float, str, str]  # when, where, what
 
 PROBE_TIMEOUT = 0.05
+CONNECTIONS = 30
 
 
 def first_answer(lab: Lab) -> Event:
@@ -25,9 +27,11 @@ def first_answer(lab: Lab) -> Event:
     raise TimeoutError("the VIP did not come back")
 
 
-def woken(silent: Stream) -> Event:
-    assert silent.ended(timeout=30), "the silent client was never told"
-    return time.time(), "client", "the silent connection is reset, so its owner can reconnect"
+def woken(holder: Host, silent: list[Stream]) -> Event:
+    own = [stream for stream in silent if stream.server == holder.name]
+    assert all(stream.ended(timeout=30) for stream in own), "a silent client was never told"
+    return (time.time(), "client",
+            f"the {len(own)} connections to {holder} are reset, so their owners can reconnect")
 
 
 def transitions(cluster: Cluster, host: Host, since: float) -> list[Event]:
@@ -37,14 +41,22 @@ def transitions(cluster: Cluster, host: Host, since: float) -> list[Event]:
             if entry["time"] / 1000 >= since]
 
 
-def cut_power(lab: Lab, cluster: Cluster, holder: Host) -> list[Event]:
-    silent = Stream(lab.client)
-    wait_until(lambda: all(cluster.daemons[backup].status()["channel"]["flows"]["mirrored"]
-                           for backup in cluster.others(holder)))
+def wait_until_spread(cluster: Cluster) -> Host:
+    holder = cluster.settle()
+    wait_until(lambda: all(daemon.status()["spread"]["active"]
+                           for daemon in cluster.daemons.values() if daemon.running),
+               "the controllers to test their paths")
+    return holder
+
+
+def cut_power(lab: Lab, cluster: Cluster, holder: Host, silent: list[Stream]) -> list[Event]:
+    wait_until(lambda: all(cluster.daemons[host].status()["channel"]["flows"]["mirrored"]
+                           >= sum(stream.server != host.name for stream in silent)
+                           for host in cluster.others(holder)), "the backups to know the flows")
     events = [(time.time(), holder.name, "loses power, and sends nothing more")]
     holder.unplug()
     with ThreadPoolExecutor() as pool:
-        watchers = [pool.submit(first_answer, lab), pool.submit(woken, silent)]
+        watchers = [pool.submit(first_answer, lab), pool.submit(woken, holder, silent)]
         holder.power_cut()
         events += [watcher.result() for watcher in watchers]
     cluster.wait_for_service(lab.client)
@@ -53,28 +65,43 @@ def cut_power(lab: Lab, cluster: Cluster, holder: Host) -> list[Event]:
     return sorted(events)
 
 
+def show_survivors(dead: Host, silent: list[Stream]) -> None:
+    others = [stream for stream in silent if stream.server != dead.name]
+    assert all(stream.works() for stream in others), "a living controller's connection broke"
+    bars(Counter(stream.server for stream in others))
+
+
 def show(lab: Lab) -> None:
-    heading("Three controllers run cplb from a k0s spec, with k0s's own timers")
-    cluster = lab.cluster(make_spec(quick=False))
-    holder = cluster.settle()
+    heading("Three controllers run cplb from a k0s spec, with spread and k0s's own timers")
+    cluster = lab.cluster(make_spec(quick=False, spread=True))
+    holder = wait_until_spread(cluster)
     for host in cluster.hosts:
         say(f"{host}  {host.address}  {f'holds {VIP}' if host is holder else 'backup'}")
 
-    heading(f"A client makes 30 connections to {VIP}:{API_PORT}")
-    bars(spread(lab.client))
+    heading(f"A client opens {CONNECTIONS} connections to {VIP}:{API_PORT}, and stays silent, "
+            "as watches do")
+    silent = [Stream(lab.client) for _ in range(CONNECTIONS)]
+    bars(Counter(stream.server for stream in silent))
 
-    heading(f"It opens one more and stays silent, as a watch does. Then {holder}'s power is cut")
-    events = cut_power(lab, cluster, holder)
+    heading(f"The power of {holder}, the holder, is cut")
+    events = cut_power(lab, cluster, holder, silent)
     for when, where, what in events:
         say(f"{(when - events[0][0]) * 1000:5.0f} ms  {where:6}  {what}")
 
-    heading("30 more connections")
-    bars(spread(lab.client))
+    heading("The connections to the other controllers live on, and each carries data again")
+    show_survivors(holder, silent)
 
-    heading(f"{holder} returns. It takes its share again, and leaves the VIP where it is")
+    heading(f"{CONNECTIONS} new connections")
+    bars(spread(lab.client, count=CONNECTIONS))
+
+    heading(f"{holder} returns. It takes its share of new ones, and leaves the VIP where it is")
     cluster.start(holder)
-    successor = cluster.settle()
-    bars(spread(lab.client))
+    successor = wait_until_spread(cluster)
+    cluster.wait_for_service(lab.client)
+    bars(spread(lab.client, count=CONNECTIONS))
+
+    heading("The first connections have lived through that too")
+    show_survivors(holder, silent)
 
     heading(f"`cplb status` on {successor}")
     say(cluster.daemons[successor].cli("status").stdout)
