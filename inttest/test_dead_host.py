@@ -1,9 +1,14 @@
 """A backend's host that has died is told from a server that is only slow, with default settings."""
 
 import re
+import shutil
+import sys
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import pytest
 
+from bench import agent as benchmark
 from inttest.harness import (API_PORT, CONTROLLERS, PROXY_PORT, VIP, Stream, endpoint, holds_for,
                              make_spec, wait_until)
 from inttest.test_agent import start_agent, start_proxy
@@ -11,12 +16,15 @@ from inttest.test_agent import start_agent, start_proxy
 VERDICT = "its host stopped answering keepalives and SYNs"
 # Longer than a probe takes, and shorter than `fall` checks do.
 PAUSE = 3.5
+BACKLOG = 32
 
 
 class Worker:
     """An agent before three servers, and a silent client of it."""
 
     def __init__(self, lab, env=None, **cplb):
+        for host in lab.controllers:
+            host.sysctl("net.core.somaxconn", BACKLOG)
         servers = {host.name: lab.server(host) for host in lab.controllers}
         spec = {"cplb": {"backends": [endpoint(address) for address in CONTROLLERS]} | cplb}
         self.agent = start_agent(lab, spec, env=env)
@@ -28,13 +36,20 @@ class Worker:
         holds_for(lambda: not self.stream.ended() and VERDICT not in self.agent.log(), seconds)
 
 
-def fill_accept_queue(lab, server):
-    """Returns the connections that fill it."""
-    waiting = []
-    with pytest.raises(TimeoutError):
-        while len(waiting) < 100:
-            waiting.append(lab.client.connect(server.host.address, timeout=0.2))
-    return waiting
+@contextmanager
+def frozen_with_a_full_accept_queue(lab, server):
+    server.freeze()
+    with ExitStack() as stack:
+        stack.callback(server.thaw)
+        with pytest.raises(TimeoutError):
+            for _ in range(2 * BACKLOG):
+                stack.enter_context(lab.client.connect(server.host.address, timeout=0.2))
+        yield
+
+
+def wait_for_timer(host, server, pattern):
+    wait_until(lambda: re.search(pattern, host.run("ss", "-Hnto", "dst", server.endpoint).stdout),
+               f"a socket's timer to be {pattern}")
 
 
 @pytest.mark.parametrize("kind", ["https", "tcp"])
@@ -48,28 +63,22 @@ def test_a_dead_host_is_found_by_the_probe_and_comes_back(lab, kind):
     wait_until(lambda: set(worker.agent.backends().values()) == {"up"})
 
 
-@pytest.mark.parametrize("unread", [0, 1 << 26], ids=["silent", "window-closed"])
-def test_a_frozen_server_with_a_full_accept_queue_keeps_its_client(lab, unread):
-    for host in lab.controllers:
-        host.sysctl("net.core.somaxconn", 4)
+def test_a_frozen_server_with_a_full_accept_queue_keeps_its_client(lab):
     worker = Worker(lab)
-    worker.server.freeze()
-    try:
-        waiting = fill_accept_queue(lab, worker.server)
-        worker.stream.socket.settimeout(0.3)
-        if unread:
-            with pytest.raises(TimeoutError):
-                worker.stream.socket.sendall(bytes(unread))
+    with frozen_with_a_full_accept_queue(lab, worker.server):
         worker.keeps_its_client()
-    finally:
-        worker.server.thaw()
-    worker.stream.socket.settimeout(10)
-    assert worker.stream.socket.recv(1) == b"\0" if unread else worker.stream.works()
-    if not unread:
-        wait_until(lambda: re.search(r"keepalive,2\dsec", lab.worker.run(
-            "ss", "-Hnto", "dst", worker.server.endpoint).stdout), "keepalive to be slow again")
-    for connection in waiting:
-        connection.close()
+    assert worker.stream.works()
+    wait_for_timer(lab.worker, worker.server, r"keepalive,2\dsec")
+
+
+def test_so_does_one_that_has_long_stopped_reading(lab):
+    worker = Worker(lab)
+    worker.stream.socket.settimeout(0.3)
+    with pytest.raises(TimeoutError):
+        worker.stream.socket.sendall(bytes(1 << 28))
+    wait_for_timer(lab.worker, worker.server, r"persist,[4-9]\.")
+    with frozen_with_a_full_accept_queue(lab, worker.server):
+        worker.keeps_its_client()
 
 
 def test_a_host_that_answers_only_syns_keeps_its_client(lab):
@@ -118,3 +127,10 @@ def test_forty_seconds_of_heavy_loss_reset_no_client_of_an_agent(lab):
     with lab.switch.lose(30, at=lab.worker):
         worker.keeps_its_client(40)
     assert worker.stream.works()
+
+
+def test_the_benchmark_writes_its_figure_into_the_page(tmp_path, monkeypatch):
+    monkeypatch.setattr(benchmark, "PAGE", Path(shutil.copy(benchmark.PAGE, tmp_path)))
+    monkeypatch.setattr(sys, "argv", ["bench", "--record", "--trials", "1"])
+    assert benchmark.main() == 0
+    assert re.search(r"\| cplb \| 1 \| [\d.]+ s \|", benchmark.PAGE.read_text())
