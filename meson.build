@@ -84,6 +84,7 @@ foreach folder : [
   'cmd/doctor',
   'cmd/status',
   'daemon',
+  'daemon/cluster',
   'daemon/http',
   'external',
   'flows',

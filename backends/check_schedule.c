@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #define QUIET_FOR SECONDS(10)
+#define VACATE_QUIET_FOR SECONDS(2)
 #define RESET_AGAIN_AFTER SECONDS(1)
 /* Routine work is done this much early, rather than wake once more for it. */
 #define SLACK 20
@@ -31,6 +32,8 @@ static enum share_role role_of(const struct pool *pool, const struct backend *ba
 {
     bool good = health_is_good(&backend->ports[OWN_PORT].health);
 
+    if (backend_is_vacated(pool, backend))
+        return SHARE_VACATED;
     if (backend->drained)
         return SHARE_LEAVING;
     if (!pool_fails_over(pool))
@@ -58,8 +61,9 @@ static void rebalance(struct pool *pool, msec_t now)
         if (!backend_is_member(pool, backend) && ++former > MAX_SHARES - MAX_MEMBERS)
             continue;
         backend->share.role = role_of(pool, backend);
-        backend->share.connections =
-            backend->drained ? backend_connections(backend) : backend->ports[OWN_PORT].connections;
+        backend->share.connections = backend->drained || pool->vacating
+                                         ? backend_connections(backend)
+                                         : backend->ports[OWN_PORT].connections;
         /* With spread each node sheds its own, until the whole cluster's are even. */
         if (pool->duty.on && backend->share.role == SHARE_SERVING)
             backend->share.connections += backend->ports[OWN_PORT].remote_connections;
@@ -311,6 +315,11 @@ static bool find_reset(struct pool *pool, struct backend *backend, struct reset_
     request->all_ports = backend->drained;
     request->min_age = pool->settings.rebalance.min_age;
     request->min_quiet = MIN(request->min_age, QUIET_FOR);
+    if (backend_is_vacated(pool, backend)) {
+        request->all_ports = true;
+        request->min_age = 0;
+        request->min_quiet = VACATE_QUIET_FOR;
+    }
     backend->share.due = 0;
     return true;
 }
@@ -361,6 +370,9 @@ bool pool_reset_covers(struct pool *pool, const struct reset_request *request,
         return false;
 
     POOL_LOCK(pool);
+    /* A client of the proxy's own port would only come back to this node. */
+    if (backend_is_vacated(pool, request->backend))
+        return candidate->to_virtual_ip || request->backend->drains & DRAIN_MAINTENANCE;
     return candidate->port != 0 ||
            affinity_find(&pool->affinity, &candidate->client, pool->settings.affinity_ttl, now) !=
                request->backend;

@@ -9,6 +9,7 @@ sources += files(
   'local_server.c',
   'pinger.c',
   'pool.c',
+  'pool_cluster.c',
   'pool_json.c',
   'probe_schedule.c',
   'prober.c',

@@ -410,29 +410,48 @@ int pool_set_standby(struct pool *pool, const struct endpoint *server, msec_t no
     return 0;
 }
 
+const char *drain_cause(unsigned drains)
+{
+    if (drains & DRAIN_MAINTENANCE)
+        return "its host is in maintenance";
+    return drains & DRAIN_CLUSTER ? "cplb drain --cluster" : "cplb drain";
+}
+
+void backend_set_drains(struct pool *pool, struct backend *backend, unsigned drains, msec_t now)
+{
+    const char *state = health_state_name(backend->ports[OWN_PORT].health.state);
+    const struct endpoint *address = &backend->address;
+    unsigned before = backend->drains;
+
+    backend->drains = drains;
+    if (backend->drained == (drains != 0))
+        return;
+    backend->drained = drains != 0;
+    backend->drained_at = now;
+    if (backend->drained) {
+        log_transition("backend", address, state, "drained", drain_cause(drains));
+        affinity_forget_backend(&pool->affinity, backend);
+        if (backend->rank == RANK_ACTIVE)
+            backend_set_rank(pool, backend, RANK_HEALTHY, "it is drained", now);
+    } else {
+        log_transition("backend", address, "drained", state,
+                       before == DRAIN_LOCAL ? "cplb undrain"
+                                             : "the cluster has put it back in service");
+        pool_collect(pool, backend);
+    }
+    pool->rebalancer.step_at = now;
+    pool_wake(pool);
+}
+
 int pool_set_drained(struct pool *pool, const struct endpoint *address, bool drained, msec_t now)
 {
     POOL_LOCK(pool);
     struct backend *backend = pool_find(pool, address);
     if (!backend || !(backend->listed || backend->drained))
         return -ENOENT;
-    if (backend->drained == drained)
-        return 0;
-
-    const char *state = health_state_name(backend->ports[OWN_PORT].health.state);
-    backend->drained = drained;
-    backend->drained_at = now;
-    if (drained) {
-        log_transition("backend", address, state, "drained", "cplb drain");
-        affinity_forget_backend(&pool->affinity, backend);
-        if (backend->rank == RANK_ACTIVE)
-            backend_set_rank(pool, backend, RANK_HEALTHY, "it is drained", now);
-    } else {
-        log_transition("backend", address, "drained", state, "cplb undrain");
-        pool_collect(pool, backend);
-    }
-    pool->rebalancer.step_at = now;
-    pool_wake(pool);
+    backend_set_drains(pool, backend,
+                       drained ? backend->drains | DRAIN_LOCAL : backend->drains & ~DRAIN_LOCAL,
+                       now);
     return 0;
 }
 

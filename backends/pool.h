@@ -113,7 +113,7 @@ struct reset_candidate {
     const struct backend *backend;
     struct ip client;
     uint16_t port;
-    bool offered_h2;
+    bool offered_h2, to_virtual_ip;
     msec_t age, quiet; /* since it was accepted; since the last byte either way */
 };
 

@@ -9,6 +9,7 @@
 #include "backends/affinity.h"
 #include "backends/health.h"
 #include "backends/host_probe.h"
+#include "backends/pool_cluster.h"
 #include "backends/rank.h"
 #include "backends/rebalance.h"
 #include "base/address_list.h"
@@ -48,6 +49,7 @@ struct backend {
     struct endpoint address;
     size_t refs;
     bool listed, drained;
+    unsigned drains;      /* why it is drained: enum drain_reason */
     unsigned slot;        /* its bit in pool_search.tried, while it is a member */
     enum host_kind host;  /* by the pool's duty */
     uint64_t tiebreak;    /* a random order within a rank */
@@ -87,6 +89,7 @@ struct pool {
     struct rebalancer rebalancer;
     bool takes_clients, watch_only;
     struct spread_duty duty;
+    bool vacating; /* see pool_set_vacating */
     char metrics_problem[CAUSE_SIZE];
 };
 
@@ -130,6 +133,12 @@ static inline bool backend_is_delegated(const struct pool *pool, const struct ba
     return pool->duty.on && (!pool->duty.serves_others || backend->host == HOST_MEMBER);
 }
 
+/* Whether maintenance, of its host or of this one, moves its connections. */
+static inline bool backend_is_vacated(const struct pool *pool, const struct backend *backend)
+{
+    return pool->vacating || backend->drains & DRAIN_MAINTENANCE;
+}
+
 void pool_wake(struct pool *pool);
 /* The index for a port; negative if it is not balanced. */
 int pool_find_frontend(const struct pool *pool, uint16_t port);
@@ -142,6 +151,10 @@ struct endpoint backend_port_address(const struct pool *pool, const struct backe
                                      int frontend);
 size_t backend_connections(const struct backend *backend);
 
+/* It may free the backend. */
+void backend_set_drains(struct pool *pool, struct backend *backend, unsigned drains, msec_t now);
+/* The gravest of the reasons, as a cause. */
+const char *drain_cause(unsigned drains);
 /* Logs and acts on it, if the port's state differs from `before`. */
 void backend_note_state(struct pool *pool, struct backend *backend, int frontend,
                         enum health_state before, const char *cause, msec_t now);

@@ -37,10 +37,12 @@ static json_t *describe_port(const struct pool *pool, const struct backend *back
 
 static int add_drain(json_t *entry, const struct pool *pool, const struct backend *backend)
 {
-    char cause[CAUSE_SIZE] = "cplb drain";
+    char cause[CAUSE_SIZE];
 
+    text_copy(cause, sizeof(cause), drain_cause(backend->drains));
     if (!pool->watch_only)
-        snprintf(cause, sizeof(cause), "cplb drain; it is %s, with %zu connections left",
+        snprintf(cause, sizeof(cause), "%s; it is %s, with %zu connections left",
+                 drain_cause(backend->drains),
                  health_state_name(backend->ports[OWN_PORT].health.state),
                  backend_connections(backend));
     return json_object_update_new(entry, json_pack("{ss ss sI}", "state", "drained", "cause", cause,
@@ -170,9 +172,9 @@ static json_t *save_backend(const struct pool *pool, const struct backend *backe
                           save_port(&backend->ports[frontend], pool->frontends[frontend].port));
     }
     return json_pack("{ss sb sb sI ss sI sI so}", "address", ENDPOINT_TEXT(&backend->address),
-                     "listed", backend->listed, "drained", backend->drained, "drainedAt",
-                     (json_int_t)backend->drained_at, "rank", rank_name(backend->rank), "rankedAt",
-                     (json_int_t)backend->ranked_at, "sparedUntil",
+                     "listed", backend->listed, "drained", backend->drains & DRAIN_LOCAL,
+                     "drainedAt", (json_int_t)backend->drained_at, "rank", rank_name(backend->rank),
+                     "rankedAt", (json_int_t)backend->ranked_at, "sparedUntil",
                      (json_int_t)backend->share.derated_until, "ports", ports);
 }
 
@@ -249,6 +251,7 @@ static int restore_backend(struct pool *pool, const json_t *saved, msec_t now)
         return -ENOMEM;
 
     backend->drained = json_flag_at(saved, "drained");
+    backend->drains = backend->drained ? DRAIN_LOCAL : 0;
     backend->drained_at = json_number_at(saved, "drainedAt");
     backend->share.derated_until = json_number_at(saved, "sparedUntil");
     backend->ranked_at = json_number_at(saved, "rankedAt");
@@ -328,6 +331,7 @@ int pool_restore_drained(struct pool *pool, const struct address_list *drained, 
         if (!backend->drained)
             backend->drained_at = now;
         backend->drained = true;
+        backend->drains |= DRAIN_LOCAL;
     }
     return 0;
 }

@@ -25,6 +25,7 @@
 #define RETRY_AFTER SECONDS(1)
 #define STEER_FOR SECONDS(30) /* the longest that client-go waits before it reconnects */
 #define REFUSALS_LAST MINUTES(2)
+#define VACATE_WINDOW SECONDS(4) /* an operator is waiting */
 
 #define OVERLOADED_FROM 0.02
 #define RELIEVED_BELOW 0.01
@@ -165,12 +166,13 @@ void rebalancer_step(struct rebalancer *rebalancer, const struct rebalance_setti
     for (size_t i = 0; i < count; i++) {
         struct share *share = shares[i];
         size_t excess = 0;
-        if (share->role == SHARE_LEAVING && totals.members > 0)
+        bool vacated = share->role == SHARE_VACATED;
+        if (vacated || (share->role == SHARE_LEAVING && totals.members > 0))
             excess = share->connections;
         else if (share->role == SHARE_SERVING && settings->enabled && totals.not_overloaded > 0)
             excess = excess_of(share, fair_share(share, &totals, rebalancer->returning, now),
                                settings->tolerance);
-        add_credit(share, excess, settings->window, elapsed, rng);
+        add_credit(share, excess, vacated ? VACATE_WINDOW : settings->window, elapsed, rng);
         share->due = 0;
         busy |= excess > 0;
     }

@@ -14,6 +14,7 @@ enum share_role {
     SHARE_ABSENT,  /* takes no new connections, and keeps the ones that it has */
     SHARE_SERVING, /* is due a share */
     SHARE_LEAVING, /* is to be emptied */
+    SHARE_VACATED, /* the same within seconds, and whether or not another is serving */
 };
 
 /* One backend, as the rebalancer sees it. */

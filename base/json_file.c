@@ -215,6 +215,11 @@ void json_file_put(struct json_file *file, const json_t *document)
     start_writing(file);
 }
 
+bool json_file_is_stored(const struct json_file *file)
+{
+    return file && !file->dirty && !file->job;
+}
+
 void json_file_flush(struct json_file *file)
 {
     struct timespec deadline;

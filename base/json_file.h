@@ -4,6 +4,7 @@
 #include "base/loop.h"
 
 #include <jansson.h>
+#include <stdbool.h>
 
 struct json_file;
 
@@ -21,6 +22,8 @@ int json_file_open(struct json_file **file, uv_loop_t *loop,
 
 /* These accept NULL, for a daemon without a state directory. JSON's null removes the file. */
 void json_file_put(struct json_file *file, const json_t *document);
+/* Whether the last document that was put is on the disk. */
+bool json_file_is_stored(const struct json_file *file);
 /* Before the process ends: gives what is not yet written a second to reach the disk. */
 void json_file_flush(struct json_file *file);
 void json_file_free(struct json_file *file);

@@ -8,10 +8,12 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 
-enum { READ_TIMEOUT = SECONDS(5), CHANGE_TIMEOUT = SECONDS(30) };
+enum { READ_TIMEOUT = SECONDS(5), CHANGE_TIMEOUT = SECONDS(30), MAINTENANCE_TIMEOUT = SECONDS(45) };
 
 static int send_and_receive(int fd, const char *request, msec_t patience, char **answer,
                             size_t *size)
@@ -51,7 +53,8 @@ static int ask(json_t **result, const char *run_dir, const char *request, msec_t
 
 static bool only_reads(const char *command)
 {
-    return strcmp(command, "status") == 0 || strcmp(command, "connections") == 0;
+    return strcmp(command, "status") == 0 || strcmp(command, "connections") == 0 ||
+           strcmp(command, "maintenance-progress") == 0;
 }
 
 int client_request_within(json_t **result, const char *run_dir, const char *command,
@@ -70,8 +73,11 @@ int client_request_within(json_t **result, const char *run_dir, const char *comm
 int client_request(json_t **result, const char *run_dir, const char *command, json_t *parameters,
                    struct error *error)
 {
-    return client_request_within(result, run_dir, command, parameters,
-                                 only_reads(command) ? READ_TIMEOUT : CHANGE_TIMEOUT, error);
+    msec_t patience = only_reads(command) ? READ_TIMEOUT : CHANGE_TIMEOUT;
+    /* It waits for the peers before and after a whole handover. */
+    if (strcmp(command, "maintenance-on") == 0)
+        patience = MAINTENANCE_TIMEOUT;
+    return client_request_within(result, run_dir, command, parameters, patience, error);
 }
 
 json_t *client_request_or_complain(const char *run_dir, const char *command, json_t *parameters)
@@ -82,4 +88,21 @@ json_t *client_request_or_complain(const char *run_dir, const char *command, jso
         return json_incref(answer);
     command_fail("%s", answer ? json_string_value(answer) : error.message);
     return NULL;
+}
+
+int client_request_and_print(const char *run_dir, const char *command, json_t *parameters)
+{
+    json_auto_t *result = client_request_or_complain(run_dir, command, parameters);
+    if (!result)
+        return EXIT_FAILURE;
+
+    size_t index;
+    json_t *warning;
+    json_array_foreach (json_object_get(result, "warnings"), index, warning)
+        if (json_is_string(warning))
+            fprintf(stderr, "warning: %s\n", json_string_value(warning));
+    const char *message = json_string_value(json_object_get(result, "message"));
+    if (message)
+        puts(message);
+    return EXIT_SUCCESS;
 }

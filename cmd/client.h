@@ -19,3 +19,5 @@ int client_request_within(json_t **result, const char *run_dir, const char *comm
 /* As client_request, but prints why it failed, however long a spec's errors run, and returns NULL.
  */
 json_t *client_request_or_complain(const char *run_dir, const char *command, json_t *parameters);
+/* The same, and prints the daemon's message and warnings. Returns the exit code. */
+int client_request_and_print(const char *run_dir, const char *command, json_t *parameters);

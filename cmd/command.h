@@ -27,6 +27,8 @@ enum flag {
     FLAG_DRY_RUN = 1 << 17,
     FLAG_TIMEOUT = 1 << 18,
     FLAG_PEERS = 1 << 19,
+    FLAG_WAIT = 1 << 20,
+    FLAG_EVERY_NODE = 1 << 21,
 };
 
 /* Strings point into argv, and are NULL where the flag was not given and has no default. */
@@ -43,7 +45,7 @@ struct arguments {
     size_t vip_count;
     const char *run_dir, *state_dir, *to, *listen, *workers, *health, *http;
     const char *log_level, *log_format, *distribution, *timeout;
-    bool json, watch, force, peers, strict, dry_run;
+    bool json, watch, force, peers, strict, dry_run, wait, cluster;
     char *operands[MAX_OPERANDS];
     size_t operand_count;
 };
@@ -85,4 +87,5 @@ extern const struct command init_command, import_command, check_command;
 extern const struct command render_command, doctor_command;
 extern const struct command status_command, connections_command;
 extern const struct command routes_command, drain_command, undrain_command, handover_command;
+extern const struct command maintenance_command;
 extern const struct command reload_command, upgrade_command, wait_command, cleanup_command;

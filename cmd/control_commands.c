@@ -13,22 +13,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Sends the request, and prints the daemon's message and warnings. */
 static int request(const struct arguments *arguments, const char *name, json_t *parameters)
 {
-    json_auto_t *result = client_request_or_complain(arguments->run_dir, name, parameters);
-    if (!result)
-        return EXIT_FAILURE;
-
-    size_t index;
-    json_t *warning;
-    json_array_foreach (json_object_get(result, "warnings"), index, warning)
-        if (json_is_string(warning))
-            fprintf(stderr, "warning: %s\n", json_string_value(warning));
-    const char *message = json_string_value(json_object_get(result, "message"));
-    if (message)
-        puts(message);
-    return EXIT_SUCCESS;
+    return client_request_and_print(arguments->run_dir, name, parameters);
 }
 
 static int run_plain(const struct arguments *arguments)
@@ -92,7 +79,8 @@ static int run_drain(const struct arguments *arguments)
     const char *backend = arguments->operands[0];
     if (check_backend(arguments, backend) != EXIT_SUCCESS)
         return EXIT_USAGE;
-    return request(arguments, arguments->command->name,
+    return request(arguments,
+                   TEXT("%s%s", arguments->command->name, arguments->cluster ? "-cluster" : ""),
                    json_pack("{ss sb}", "backend", backend, "force", arguments->force));
 }
 
@@ -174,14 +162,16 @@ const struct command routes_command = {
 
 const struct command drain_command = {
     .name = "drain",
-    .usage = "[--force] HOST:PORT",
+    .usage = "[--cluster] [--force] HOST:PORT",
     .summary = "Take a backend out of service, gently",
     .details =
         "This node sends it no new connection, and moves quiet ones off it a few at a time.\n"
+        "With --cluster every controller does, and the drain outlasts restarts.\n"
         "The last backend in service is refused. With --force it is marked all the same, and\n"
         "serves on until there is another.",
-    .examples = "cplb drain 192.0.2.12:6443\n",
-    .flags = FLAG_RUN_DIR | FLAG_FORCE,
+    .examples = "cplb drain --cluster 192.0.2.12:6443\n"
+                "cplb drain 192.0.2.12:6443\n",
+    .flags = FLAG_RUN_DIR | FLAG_EVERY_NODE | FLAG_FORCE,
     .least_operands = 1,
     .most_operands = 1,
     .run = run_drain,
@@ -189,10 +179,13 @@ const struct command drain_command = {
 
 const struct command undrain_command = {
     .name = "undrain",
-    .usage = "HOST:PORT",
+    .usage = "[--cluster] HOST:PORT",
     .summary = "Put a drained backend back in service",
-    .examples = "cplb undrain 192.0.2.12:6443\n",
-    .flags = FLAG_RUN_DIR,
+    .details = "With --cluster it ends the drain on every controller, however it was made there.\n"
+               "If the backend's host is in maintenance and away, the cluster forgets that too.",
+    .examples = "cplb undrain --cluster 192.0.2.12:6443\n"
+                "cplb undrain 192.0.2.12:6443\n",
+    .flags = FLAG_RUN_DIR | FLAG_EVERY_NODE,
     .least_operands = 1,
     .most_operands = 1,
     .run = run_drain,

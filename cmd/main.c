@@ -31,6 +31,8 @@ static const struct flag_definition {
     {FLAG_FOR, "for", "NAME", "k0s, kubeadm, k3s or rke2 (default: what is installed)",
      FIELD(distribution)},
     {FLAG_FORCE, "force", NULL, "go ahead where the command would refuse"},
+    {FLAG_EVERY_NODE, "cluster", NULL, "on every controller, also one that returns later"},
+    {FLAG_WAIT, "wait", NULL, "until it is safe to reboot; after off, until it is ready"},
     {FLAG_TO, "to", "ADDR", "the peer that is to take over (default: the next in line)", FIELD(to)},
     {FLAG_LISTEN, "listen", "[ADDR]:PORT", "where to accept connections", FIELD(listen)},
     {FLAG_BACKEND, "backend", "HOST:PORT", "a server to balance over; repeat it"},
@@ -46,7 +48,7 @@ static const struct flag_definition {
     {FLAG_PEERS, "peers", NULL, "wait also for the settings that wait for other nodes"},
     {FLAG_RUN_DIR, "run-dir", "DIR", "control socket and lock (default " DEFAULT_RUN_DIR ")",
      FIELD(run_dir)},
-    {FLAG_STATE_DIR, "state-dir", "DIR", "stored routes (default " DEFAULT_STATE_DIR ")",
+    {FLAG_STATE_DIR, "state-dir", "DIR", "what outlasts a restart (default " DEFAULT_STATE_DIR ")",
      FIELD(state_dir)},
     {FLAG_LOG_LEVEL, "log-level", "LEVEL", "error, warning, info (default) or debug",
      FIELD(log_level)},
@@ -113,6 +115,8 @@ static bool store(struct arguments *arguments, const struct flag_definition *fla
     arguments->strict |= flag->flag == FLAG_STRICT;
     arguments->dry_run |= flag->flag == FLAG_DRY_RUN;
     arguments->peers |= flag->flag == FLAG_PEERS;
+    arguments->wait |= flag->flag == FLAG_WAIT;
+    arguments->cluster |= flag->flag == FLAG_EVERY_NODE;
     arguments->force |= flag->flag == FLAG_FORCE;
     return true;
 }
@@ -260,10 +264,10 @@ static int run_on_service(const struct arguments *arguments)
 }
 
 static const struct command *const commands[] = {
-    &init_command,  &import_command,  &check_command,       &run_command,    &agent_command,
-    &proxy_command, &status_command,  &connections_command, &doctor_command, &routes_command,
-    &drain_command, &undrain_command, &handover_command,    &reload_command, &upgrade_command,
-    &wait_command,  &render_command,  &cleanup_command,
+    &init_command,    &import_command,  &check_command,       &run_command,         &agent_command,
+    &proxy_command,   &status_command,  &connections_command, &doctor_command,      &routes_command,
+    &drain_command,   &undrain_command, &handover_command,    &maintenance_command, &reload_command,
+    &upgrade_command, &wait_command,    &render_command,      &cleanup_command,
 };
 
 static void print_overview(FILE *out)

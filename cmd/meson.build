@@ -5,6 +5,7 @@ sources += files(
   'distribution.c',
   'import.c',
   'init.c',
+  'maintenance.c',
   'rancher_config.c',
   'reload.c',
   'serve_commands.c',

@@ -6,6 +6,7 @@
 #include "daemon/balancer.h"
 #include "backends/checker.h"
 #include "backends/kube_client.h"
+#include "backends/pool_cluster.h"
 #include "backends/state_file.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -90,6 +91,8 @@ static int apply_backends(struct balancer *balancer, struct error *error)
     if (decided == 0) {
         if (pool_set_listed(balancer->pool, &sources->current.backends, clock_now()) < 0)
             return error_no_memory(error);
+        if (balancer->options.backends_listed)
+            balancer->options.backends_listed(balancer->options.context);
         if (parts->external)
             external_refresh(parts->external);
         if (balancer->started)
@@ -503,9 +506,39 @@ int balancer_set_drained(struct balancer *balancer, const struct host_port *back
     if (!known)
         return error_set(error, -ENOENT, "%s is not a backend; see `cplb routes list`",
                          HOST_PORT_TEXT(backend));
+    balancer_note_drains(balancer);
+    return 0;
+}
+
+struct pool *balancer_pool(struct balancer *balancer)
+{
+    return balancer->pool;
+}
+
+void balancer_note_drains(struct balancer *balancer)
+{
     if (balancer->current.external)
         external_refresh(balancer->current.external);
-    return 0;
+}
+
+bool balancer_is_reloading(const struct balancer *balancer)
+{
+    return balancer->current.external && !external_is_current(balancer->current.external);
+}
+
+size_t balancer_count_resumable(struct balancer *balancer, const struct endpoint *backend,
+                                bool only_vips)
+{
+    struct proxy *proxy = balancer->current.proxy;
+
+    return proxy ? proxy_count_resumable(proxy, backend, only_vips) : 0;
+}
+
+void balancer_resolve(struct balancer *balancer, const struct host_port *backend,
+                      struct address_list *addresses)
+{
+    addresses->count = 0;
+    resolver_peek(&balancer->sources.resolver, backend, addresses);
 }
 
 void balancer_note_host(struct balancer *balancer, const struct ip *host, bool alive)
@@ -626,7 +659,7 @@ json_t *balancer_save(struct balancer *balancer, struct fd_store *fd_store)
 {
     struct address_list drained;
 
-    pool_get_drained(balancer->pool, &drained);
+    pool_get_locally_drained(balancer->pool, &drained);
     json_auto_t *saved =
         json_pack("{s:o, s:o, s:b, s:{s:o}}", "routing", sources_save(&balancer->sources), "names",
                   resolver_save(&balancer->sources.resolver), "holding", balancer->holds_vip,

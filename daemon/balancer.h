@@ -18,7 +18,8 @@ struct balancer_options {
     enum balancer_role role;
     const char *state_dir;
     void *context;
-    /* Each may be NULL. */
+    /* All may be NULL. This one may come before balancer_start has returned. */
+    void (*backends_listed)(void *context);
     void (*can_serve_changed)(void *context, bool can_serve, const char *cause);
     /* With spread, whenever it may have changed. */
     void (*backends_summarised)(void *context, const struct backend_summary *summary);
@@ -55,6 +56,18 @@ int balancer_override_routes(struct balancer *balancer, const struct host_port *
                              size_t count, struct error *error);
 int balancer_set_drained(struct balancer *balancer, const struct host_port *backend, bool drained,
                          struct error *error);
+
+/* For the cluster, which drains in the pool and then says so. */
+struct pool *balancer_pool(struct balancer *balancer);
+void balancer_note_drains(struct balancer *balancer);
+/* Whether an external balancer has yet to load the latest backends. */
+bool balancer_is_reloading(const struct balancer *balancer);
+/* As proxy_count_resumable. */
+size_t balancer_count_resumable(struct balancer *balancer, const struct endpoint *backend,
+                                bool only_vips);
+/* The addresses that a backend's name has now. */
+void balancer_resolve(struct balancer *balancer, const struct host_port *backend,
+                      struct address_list *addresses);
 
 /* What the election has learnt. */
 void balancer_note_host(struct balancer *balancer, const struct ip *host, bool alive);

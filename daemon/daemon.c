@@ -20,6 +20,8 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "daemon/cluster/command.h"
+#include "daemon/cluster/status.h"
 #include "daemon/drain.h"
 #include "daemon/history.h"
 #include "daemon/notify.h"
@@ -52,7 +54,8 @@ json_t *daemon_describe(void *context)
                   daemon->state != DAEMON_RUNNING, "instances", "backends");
 
     if (!status || (daemon->vip && vip_describe(daemon->vip, status) < 0) ||
-        balancer_describe(daemon->balancer, status) < 0 || readiness_describe(daemon, status) < 0 ||
+        balancer_describe(daemon->balancer, status) < 0 ||
+        cluster_describe(daemon->cluster, status) < 0 || readiness_describe(daemon, status) < 0 ||
         json_object_set_new(status, "waiting", waiting_describe(&daemon->waiting)) < 0 ||
         json_object_set_new(status, "transitions", transitions_describe()) < 0 ||
         json_object_set_new(status, "warnings", warnings_describe()) < 0 ||
@@ -318,7 +321,7 @@ static void handle_handover(struct daemon *daemon, struct request *request,
 
 static void handle_upgrade(struct daemon *daemon, struct request *request)
 {
-    if (reload_is_running(&daemon->reload) || daemon->handover_request ||
+    if (reload_is_running(&daemon->reload) || daemon->handover_request || daemon->cluster_command ||
         outcomes_are_awaited(&daemon->outcomes)) {
         request_refuse(request, "another command is under way; try again in a moment");
         return;
@@ -349,6 +352,8 @@ static void on_request(void *context, struct request *request, const char *comma
         request_answer(request, balancer_describe_connections(daemon->balancer));
     else if (strcmp(command, "readiness") == 0)
         request_answer(request, readiness_answer(daemon));
+    else if (strcmp(command, "maintenance-progress") == 0)
+        cluster_answer_progress(daemon->cluster, request);
     else if (daemon->state != DAEMON_RUNNING)
         request_refuse(request, "the daemon is stopping");
     else if (daemon->upgrade)
@@ -359,6 +364,9 @@ static void on_request(void *context, struct request *request, const char *comma
         handle_upgrade(daemon, request);
     else if (strcmp(command, "handover") == 0)
         handle_handover(daemon, request, parameters);
+    else if (cluster_command_is_known(command))
+        cluster_command_start(&daemon->cluster_command, daemon->cluster, request, command,
+                              parameters);
     else if (strcmp(command, "drain") == 0 || strcmp(command, "undrain") == 0)
         handle_drain(daemon, request, parameters, strcmp(command, "drain") == 0);
     else
@@ -396,6 +404,11 @@ static void on_flow_lost(void *context, const struct flow *flow)
 static void on_can_serve_changed(void *context, bool can_serve, const char *cause)
 {
     vip_set_can_serve(((struct daemon *)context)->vip, can_serve, cause);
+}
+
+static void on_backends_listed(void *context)
+{
+    cluster_note_backends(((struct daemon *)context)->cluster);
 }
 
 static void on_flow_changed(void *context, const struct flow *flow, bool open)
@@ -468,11 +481,21 @@ static int start_balancer(struct daemon *daemon, const json_t *saved, struct err
         .role = daemon->options.role,
         .state_dir = daemon->options.state_dir,
         .context = daemon,
+        .backends_listed = on_backends_listed,
         .can_serve_changed = daemon->vip ? on_can_serve_changed : NULL,
         .backends_summarised = daemon->vip ? on_backends_summarised : NULL,
         .flow_changed = daemon->vip ? on_flow_changed : NULL,
     };
     return balancer_start(&daemon->balancer, &daemon->loop, daemon->spec, &options, saved, error);
+}
+
+static int start_cluster(struct daemon *daemon, const struct upgrade_state *inherited,
+                         struct error *error)
+{
+    const struct cluster_options options = {&daemon->loop, daemon->vip, daemon->balancer,
+                                            daemon->options.state_dir};
+    return cluster_start(&daemon->cluster, &options, upgrade_state_get(inherited, "cluster"),
+                         error);
 }
 
 static int start_http(struct daemon *daemon, const struct upgrade_state *inherited,
@@ -549,6 +572,8 @@ static int start_parts(struct daemon *daemon, const struct upgrade_state *inheri
         result = upgrade_state_load_balancer(&saved, inherited, error);
     if (result == 0)
         result = start_balancer(daemon, saved, error);
+    if (result == 0 && daemon->vip)
+        result = start_cluster(daemon, inherited, error);
     if (result == 0)
         result = start_reload(daemon, error);
     if (result == 0 && wanted)
@@ -610,6 +635,8 @@ void daemon_close(struct daemon *daemon)
     /* Their trials must go before the balancer. */
     reload_cancel(&daemon->reload);
     waiting_close(&daemon->waiting);
+    cluster_command_free(daemon->cluster_command);
+    cluster_free(daemon->cluster);
     /* The last resets reach their clients only while the VIP's NAT rules stand. */
     balancer_free(daemon->balancer);
     vip_free(daemon->vip);

@@ -1,6 +1,7 @@
 #include "daemon/drain.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "daemon/cluster/cluster.h"
 
 #include <string.h>
 
@@ -48,7 +49,22 @@ static size_t count_in_service(const json_t *status, bool healthy)
     return count;
 }
 
-static json_t *warn_of_drain(const json_t *status)
+/* With spread, a backup serves clients from its own API server, and from no other. */
+static bool serves_as_backup(const struct daemon *daemon, const json_t *status,
+                             const struct host_port *backend)
+{
+    struct address_list addresses;
+    bool own = false;
+    if (!daemon->cluster || !daemon->spec->spread ||
+        json_is_false(json_object_get(json_object_get(status, "spread"), "active")))
+        return false;
+    balancer_resolve(daemon->balancer, backend, &addresses);
+    for (size_t i = 0; i < addresses.count; i++)
+        own |= cluster_is_own_host(daemon->cluster, &addresses.items[i].ip);
+    return own;
+}
+
+static json_t *warn_of_drain(const json_t *status, bool serves)
 {
     json_t *warnings = json_array();
     size_t index;
@@ -57,9 +73,11 @@ static json_t *warn_of_drain(const json_t *status)
         json_list_add(&warnings, json_string("no other backend is healthy, so new connections may "
                                              "still go to this one"));
     json_array_foreach (json_object_get(status, "instances"), index, instance)
-        if (has_state(instance, "backup") && json_text_at(instance, "holder")[0])
+        if (!serves && has_state(instance, "backup") && json_text_at(instance, "holder")[0])
             json_list_add(&warnings,
-                          json_sprintf("the clients of vrid %d go through %s; drain it there too",
+                          json_sprintf("this node is a backup, so this does nothing for the "
+                                       "clients of vrid %d, which go through %s; `cplb drain "
+                                       "--cluster` drains it on every node",
                                        (int)json_number_at(instance, "vrid"),
                                        json_text_at(instance, "holder")));
     return warnings;
@@ -80,6 +98,22 @@ static const char *describe_undrain(const json_t *before, const json_t *after)
         verdict = "is no longer drained, but fails its health checks";
     }
     return verdict;
+}
+
+/* NULL unless the cluster drains it too. */
+static const char *find_other_drain(const struct daemon *daemon, const struct host_port *backend)
+{
+    struct address_list addresses;
+    struct usage_list usage;
+    unsigned drains = 0;
+    balancer_resolve(daemon->balancer, backend, &addresses);
+    pool_get_usage(balancer_pool(daemon->balancer), &usage);
+    for (size_t i = 0; i < usage.count; i++)
+        if (address_list_has(&addresses, &usage.items[i].address))
+            drains |= usage.items[i].drains;
+    if (drains & DRAIN_MAINTENANCE)
+        return "its host is in maintenance; `cplb maintenance off` there ends that";
+    return drains & DRAIN_CLUSTER ? "it is drained on every node; give --cluster" : NULL;
 }
 
 void drain_handle(struct daemon *daemon, struct request *request, const struct host_port *backend,
@@ -104,8 +138,15 @@ void drain_handle(struct daemon *daemon, struct request *request, const struct h
                             name.text));
         return;
     }
+    const char *kept = drained ? NULL : find_other_drain(daemon, backend);
+    if (kept) {
+        request_refuse(request, TEXT("%s stays drained, since %s", name.text, kept));
+        return;
+    }
     outcome_await(&daemon->outcomes, request, CHANGE_DRAIN,
                   TEXT("%s %s", name.text,
                        drained ? "is drained on this node" : describe_undrain(before, after)),
-                  drained ? warn_of_drain(after) : json_array(), NULL);
+                  drained ? warn_of_drain(after, serves_as_backup(daemon, after, backend))
+                          : json_array(),
+                  NULL);
 }

@@ -38,6 +38,8 @@ struct daemon {
     struct http_server http;
     struct vip *vip; /* NULL but for `run` */
     struct balancer *balancer;
+    struct cluster *cluster;                 /* NULL but for `run` */
+    struct cluster_command *cluster_command; /* NULL unless one is under way */
     struct reload reload;
     struct waiting waiting;
     struct outcomes outcomes;

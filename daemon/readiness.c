@@ -2,6 +2,7 @@
 #include "base/events.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "daemon/cluster/cluster.h"
 
 #include <string.h>
 
@@ -46,6 +47,8 @@ struct readiness daemon_readiness(void *context)
 
     if (daemon->state != DAEMON_RUNNING)
         readiness_fail(&readiness, "the daemon is stopping");
+    if (cluster_in_maintenance(daemon->cluster))
+        readiness_fail(&readiness, "this node is in maintenance");
     if (daemon->upgrade)
         readiness_pend(&readiness, "an upgrade is under way");
     check_spec(daemon, &readiness);

@@ -27,6 +27,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "daemon/cluster/cluster.h"
 #include "daemon/history.h"
 #include "daemon/privileges.h"
 
@@ -176,6 +177,7 @@ static json_t *save_daemon(const struct daemon *daemon, struct fd_store *fd_stor
         {"authKeys", save_keys(daemon)},
         {"reloadFailure", warnings_describe_some(RELOAD_FAILURE_KEY)},
         {"kept", waiting_save(&daemon->waiting, daemon->spec)},
+        {"cluster", cluster_save(daemon->cluster)},
         {"oldBinary", fd_store_keep(fd_store, old_binary)},
         {"oldArguments", words},
         {"lock", fd_store_keep(fd_store, daemon->lock)},

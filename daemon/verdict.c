@@ -168,6 +168,16 @@ static struct long_text describe_health(const json_t *status)
                        serving, total, serving == 1 ? "is" : "are");
 }
 
+/* It is planned, and so no fault, but must not be forgotten. */
+static struct long_text add_maintenance(const json_t *status, struct long_text text)
+{
+    const json_t *nodes = json_object_get(status, "maintenanceNodes"), *node;
+    size_t count = json_array_size(nodes), index;
+    json_array_foreach (nodes, index, node)
+        text = text_format("%s%s %s", text.text, index ? "," : ";", json_text_at(node, "address"));
+    return count ? text_format("%s %s in maintenance", text.text, count == 1 ? "is" : "are") : text;
+}
+
 static struct judgement judge(const json_t *status)
 {
     const json_t *warnings = json_object_get(status, "warningDetails"), *warning;
@@ -189,7 +199,7 @@ static struct judgement judge(const json_t *status)
     if (json_object_get(status, "proxy") &&
         json_array_size(json_object_get(status, "backends")) == 0)
         return (struct judgement){"degraded", {"no backend is known yet"}};
-    return (struct judgement){"healthy", describe_health(status)};
+    return (struct judgement){"healthy", add_maintenance(status, describe_health(status))};
 }
 
 int verdict_add(json_t *status)

@@ -23,6 +23,7 @@ enum {
     FLAG_ANSWERS = 1 << 8,  /* it takes the payloads that ask about a handover */
     FLAG_CHECKS = 1 << 9,   /* it takes those that report on checks of the VIP */
     FLAG_SPREADS = 1 << 10, /* it takes offers, whether or not its spec has spread */
+    FLAG_CLUSTER = 1 << 11, /* it takes those with a node's status and the cluster's drains */
 };
 
 /* A node's whole state, so that any one heartbeat makes up for all that were lost. */

@@ -189,7 +189,7 @@ static struct message next_heartbeat(struct peer_table *table, msec_t hold_time,
     struct message message = next_message(table, MESSAGE_HEARTBEAT);
 
     message.heartbeat = table->owner->compose(table, now);
-    message.heartbeat.flags |= FLAG_ANSWERS | FLAG_CHECKS | FLAG_SPREADS;
+    message.heartbeat.flags |= FLAG_ANSWERS | FLAG_CHECKS | FLAG_SPREADS | FLAG_CLUSTER;
     message.heartbeat.period = table->period;
     message.heartbeat.hold_time = MAX(table->group.detect_after, hold_time);
     return message;

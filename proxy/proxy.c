@@ -223,6 +223,11 @@ void proxy_collect_keepalives(struct proxy *proxy, const struct endpoint *backen
         keepalive_collect(&proxy->workers, backend, answers);
 }
 
+size_t proxy_count_resumable(struct proxy *proxy, const struct endpoint *backend, bool only_vips)
+{
+    return proxy->workers.running ? reset_count_resumable(&proxy->workers, backend, only_vips) : 0;
+}
+
 static void on_stop_timer(void *context)
 {
     struct proxy *proxy = context;

@@ -61,6 +61,8 @@ size_t proxy_reset(struct proxy *proxy, const struct reset_request *request);
 void proxy_send_keepalives(struct proxy *proxy, const struct endpoint *backend);
 void proxy_collect_keepalives(struct proxy *proxy, const struct endpoint *backend,
                               struct probe_answers *answers);
+/* The connections to a backend that offered h2; with `only_vips`, those that came by a VIP. */
+size_t proxy_count_resumable(struct proxy *proxy, const struct endpoint *backend, bool only_vips);
 /* Resets that connection, if it is here, by the next turn of the loop. */
 void proxy_reset_flow(struct proxy *proxy, const struct flow *flow);
 /*

@@ -91,6 +91,7 @@ static bool request_covers(struct relay *relay, const struct connection *connect
         .client = connection->flow.client.ip,
         .port = connection->extra_port,
         .offered_h2 = connection->hello.verdict == HELLO_H2,
+        .to_virtual_ip = connection->to_virtual_ip,
         .age = relay->now - connection->accepted_at,
         .quiet = connection_quiet_for(connection, relay->now),
     };
@@ -119,6 +120,29 @@ size_t reset_for_pool(struct workers *workers, const struct reset_request *reque
     }
     list_candidates(workers, &selection);
     return reset_quietest(workers, &selection, request->limit);
+}
+
+struct resumable_count {
+    const struct endpoint *backend;
+    bool only_vips;
+    size_t count;
+};
+
+static void count_if_resumable(UNUSED struct relay *relay, struct connection *connection,
+                               void *context)
+{
+    struct resumable_count *counting = context;
+    counting->count += connection->backend && connection->hello.verdict == HELLO_H2 &&
+                       (connection->to_virtual_ip || !counting->only_vips) &&
+                       endpoint_equal(backend_address(connection->backend), counting->backend);
+}
+
+size_t reset_count_resumable(struct workers *workers, const struct endpoint *backend,
+                             bool only_vips)
+{
+    struct resumable_count counting = {backend, only_vips};
+    workers_visit(workers, count_if_resumable, &counting);
+    return counting.count;
 }
 
 static int compare_flows(const void *a, const void *b)

@@ -10,6 +10,9 @@
 size_t reset_for_pool(struct workers *workers, const struct reset_request *request);
 /* The same for connections to a VIP that `settings` lack. */
 size_t reset_for_removed_vips(struct workers *workers, const struct worker_settings *settings);
+/* As proxy_count_resumable. */
+size_t reset_count_resumable(struct workers *workers, const struct endpoint *backend,
+                             bool only_vips);
 
 /* A split brain loses thousands at once. They are batched, since each search visits them all. */
 struct lost_flows {

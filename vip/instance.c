@@ -385,6 +385,8 @@ static void on_payload(void *context, const struct instance_settings *settings,
                        const struct ip *peer, const uint8_t *payload, size_t size)
 {
     const struct vip_parts *parts = context;
+    if (parts->take_node_payload(parts->node_channel, settings, peer, payload, size))
+        return;
     struct vip_instance *instance = vip_config_find(parts->config, settings);
     if (inbox_take(&instance->inbox, peer, payload, size) ||
         take_offer(instance, peer, payload, size))

@@ -26,6 +26,7 @@ struct vip_parts {
     struct vrrp *vrrp;
     struct flows *flows;
     struct paths *paths;
+    struct node_channel *node_channel;
     struct nft *nft;
     struct reconciler *reconciler;
     struct vip_config *config; /* the one in force */
@@ -35,6 +36,10 @@ struct vip_parts {
     /* paths_receive, which stands above the instances. */
     bool (*take_report)(struct paths *paths, const struct instance_settings *settings,
                         const struct ip *peer, const uint8_t *payload, size_t size);
+    /* And node_channel_receive. */
+    bool (*take_node_payload)(struct node_channel *channel,
+                              const struct instance_settings *settings, const struct ip *peer,
+                              const uint8_t *payload, size_t size);
 };
 
 /* For a handover to this node, by successor.c. */

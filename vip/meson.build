@@ -9,6 +9,7 @@ sources += files(
   'instance.c',
   'labels.c',
   'link_view.c',
+  'node_channel.c',
   'paths.c',
   'readiness.c',
   'reconciler.c',

@@ -16,6 +16,7 @@
 #include "base/events.h"
 #include "base/text.h"
 #include "vip/handover.h"
+#include "vip/node_channel.h"
 #include "vip/paths.h"
 #include "vip/readiness.h"
 #include "vip/spread.h"
@@ -186,6 +187,8 @@ static void publish_can_serve(struct vip *vip, bool flapping)
     pthread_mutex_unlock(&vip->lock);
     if (serving.can_serve && spread_lacks_server(vip->spread))
         serving = (struct serving){false, "its API server is not ready, or is drained"};
+    if (node_channel_is_out_of_service(vip->parts.node_channel))
+        serving = (struct serving){false, "it is in maintenance"};
     if (flapping)
         serving = (struct serving){false, "another program keeps removing the virtual IP"};
     vrrp_set_can_serve(vip->parts.vrrp, serving.can_serve, serving.cause);
@@ -296,11 +299,14 @@ static void start_protocols(void *context)
     struct vip_parts *parts = &call->vip->parts;
     uv_loop_t *loop = loop_thread_loop(call->vip->thread);
     parts->take_report = paths_receive;
+    parts->take_node_payload = node_channel_receive;
     call->result = paths_new(&parts->paths, loop, parts, call->error);
     if (call->result >= 0)
         call->result = spread_new(&call->vip->spread, loop, parts, call->error);
     if (call->result >= 0)
         call->result = vip_start_protocols(parts, loop, call->saved, call->error);
+    if (call->result >= 0)
+        call->result = node_channel_new(&parts->node_channel, loop, parts, call->error);
 }
 
 static int start_parts(struct vip *vip, const json_t *saved, struct error *error)
@@ -396,6 +402,7 @@ static void stop_protocols(void *context)
     spread_free(vip->spread);
     flows_free(vip->parts.flows);
     paths_free(vip->parts.paths);
+    node_channel_free(vip->parts.node_channel);
 }
 
 static void close_wakeups(void *context)
@@ -447,6 +454,11 @@ void vip_set_backends(struct vip *vip, const struct backend_summary *backends)
 void vip_note_flow(struct vip *vip, const struct flow *flow, bool open)
 {
     flows_note(vip->parts.flows, flow, open);
+}
+
+struct node_channel *vip_node_channel(struct vip *vip)
+{
+    return vip->parts.node_channel;
 }
 
 uint64_t vip_rules_serial(struct vip *vip)

@@ -27,6 +27,8 @@ void vip_set_can_serve(struct vip *vip, bool can_serve, const char *cause);
 void vip_set_backends(struct vip *vip, const struct backend_summary *backends);
 /* From any thread, for each connection: it must stay cheap. */
 void vip_note_flow(struct vip *vip, const struct flow *flow, bool open);
+/* See node_channel.h. It lasts until vip_free. */
+struct node_channel *vip_node_channel(struct vip *vip);
 /* As nft_serial and nft_outcome: whether the rules that were wanted then are in the kernel. */
 uint64_t vip_rules_serial(struct vip *vip);
 int vip_rules_outcome(struct vip *vip, uint64_t serial, struct error *error);

@@ -58,6 +58,7 @@ struct vrrp {
     bool paused, shutting_down, can_serve;
     char cannot_serve_cause[CAUSE_SIZE];
     struct vrrp_request shut_down;
+    struct excused_peers excused;
 };
 
 #define for_each_instance(instance, vrrp)                                                          \

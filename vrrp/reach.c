@@ -30,3 +30,14 @@ const struct peer *vrrp_find_peer(const struct vrrp_instance *instance, const st
 
     return peer && peer->state == SESSION_UP ? peer : NULL;
 }
+
+bool vrrp_peer_can_serve(const struct peer *peer, msec_t now)
+{
+    return peer_is_present(peer, now) && peer_has_flag(peer, FLAG_CAN_SERVE) &&
+           !peer_has_flag(peer, FLAG_SHUTTING_DOWN);
+}
+
+void vrrp_set_excused(struct vrrp *vrrp, const struct excused_peers *excused)
+{
+    vrrp->excused = *excused;
+}

@@ -293,6 +293,16 @@ void warn_of_send(const struct vrrp_instance *instance, int result)
                               : strerror(-result));
 }
 
+/* Its address on the channel may be link-local, and is then not among its host's. */
+static bool is_excused(const struct vrrp *vrrp, const struct peer *peer)
+{
+    const struct excused_peers *excused = &vrrp->excused;
+
+    return ip_among(&peer->address, excused->addresses, excused->count) ||
+           (peer->info.address_count > 0 &&
+            ip_among(&peer->info.addresses[0], excused->addresses, excused->count));
+}
+
 static void warn_of_lost_peer(const struct vrrp_instance *instance, const struct peer *peer,
                               msec_t now)
 {
@@ -306,6 +316,8 @@ static void warn_of_lost_peer(const struct vrrp_instance *instance, const struct
     bool has_left = peer_is_cplb(peer) && peer->last_heartbeat.role == ROLE_FAULT &&
                     (!advertises || peer->off_channel_at - peer->heard_at < HOLD_DOWN);
 
+    if (is_excused(instance->vrrp, peer) && !advertises)
+        return;
     if (peer->state == SESSION_HOST_DEAD)
         warn(instance, "peer", address,
              (struct fault){FAULT_PEER_DEAD, *address, "check that host and its link"},

@@ -111,6 +111,8 @@ static const char *note_on_peer(const json_t *status, const json_t *peer)
 {
     const char *digest = json_text_at(peer, "specDigest");
 
+    if (json_flag_at(peer, "maintenance"))
+        return "in maintenance";
     if (strcmp(json_text_at(peer, "state"), "stopped") == 0)
         return "";
     if (json_is_false(json_object_get(peer, "reachable")))
@@ -193,7 +195,11 @@ static int report_backends(const struct terminal *terminal, const json_t *status
     if (json_array_size(backends) == 0)
         return 0;
 
-    struct text_table table = table_with_headings("BACKEND,STATE,FOR,CONNECTIONS,PROBE,CAUSE");
+    bool counted =
+        json_is_integer(json_object_get(json_array_get(backends, 0), "clusterConnections"));
+    struct text_table table =
+        table_with_headings(counted ? "BACKEND,STATE,FOR,CONNECTIONS,ALL NODES,PROBE,CAUSE"
+                                    : "BACKEND,STATE,FOR,CONNECTIONS,PROBE,CAUSE");
     for (size_t i = 0; i < json_array_size(backends); i++) {
         const json_t *backend = json_array_get(backends, i);
         const char *state = json_text_at(backend, "state"), *rank = json_text_at(backend, "rank");
@@ -203,11 +209,27 @@ static int report_backends(const struct terminal *terminal, const json_t *status
                   json_flag_at(backend, "overloaded") ? ", overloaded" : "");
         table_add(&table, PLAIN, "%s", age_of(status, backend, "since").text);
         table_add(&table, PLAIN, "%lld", json_number_at(backend, "connections"));
+        if (counted)
+            table_add(&table, PLAIN, "%lld", json_number_at(backend, "clusterConnections"));
         table_add(&table, PLAIN, "%s", duration_of(backend, "probeMs").text);
         add_field(&table, backend, "cause");
     }
     blank_line(terminal);
     return table_finish(&table, terminal, "");
+}
+
+static void report_cluster(const struct terminal *terminal, const json_t *status)
+{
+    const json_t *item;
+    size_t index;
+
+    json_array_foreach (json_object_get(status, "maintenanceNodes"), index, item)
+        terminal_line(terminal, YELLOW, "Cluster    %s (%s) is in maintenance%s",
+                      json_text_at(item, "address"), json_text_at(item, "name"),
+                      json_flag_at(item, "away") ? ", and away" : "");
+    json_array_foreach (json_object_get(status, "clusterDrains"), index, item)
+        terminal_line(terminal, YELLOW, "Cluster    %s is drained on every node, from %s",
+                      json_text_at(item, "address"), json_text_at(item, "from"));
 }
 
 static void report_rebalance(const struct terminal *terminal, const json_t *rebalance)
@@ -229,6 +251,7 @@ static void report_parts(const struct terminal *terminal, const json_t *status)
     const json_t *part;
 
     blank_line(terminal);
+    report_cluster(terminal, status);
     if ((part = json_object_get(status, "signing")))
         terminal_line(terminal, PLAIN, "Signing    %s", describe_signing(part).text);
     if ((part = json_object_get(status, "routes")))
@@ -333,6 +356,9 @@ int report_status(const struct terminal *terminal, const json_t *status)
     terminal_line(terminal, BOLD, "cplb %s, %s on %s, up %s", json_text_at(status, "version"),
                   strcmp(mode, "run") == 0 ? "controller" : mode, json_text_at(status, "node"),
                   age_of(status, status, "startedAt").text);
+    if (json_flag_at(status, "maintenance"))
+        terminal_line(terminal, YELLOW,
+                      "This node is in maintenance; `cplb maintenance off` ends that.");
     for (size_t i = 0; i < json_array_size(instances) && result == 0; i++)
         result = report_instance(terminal, status, json_array_get(instances, i));
     if (result < 0 || (result = report_backends(terminal, status)) < 0)

@@ -22,7 +22,8 @@ _cplb_choices() {
         --log-format) echo text json ;;
         routes) echo list set reset ;;
         render) echo haproxy nginx ;;
-        drain | undrain) _cplb_backends ;;
+        maintenance) echo on off ;;
+        drain | undrain | --cluster) _cplb_backends ;;
         esac
     fi
 }

@@ -22,7 +22,8 @@ case $words[CURRENT-1] in
 --log-format) compadd text json ;;
 routes) compadd list set reset ;;
 render) compadd haproxy nginx ;;
-drain | undrain) compadd -- ${(f)"$($words[1] routes list 2>/dev/null)"} ;;
+maintenance) compadd on off ;;
+drain | undrain | --cluster) compadd -- ${(f)"$($words[1] routes list 2>/dev/null)"} ;;
 *)
     choices=(${(f)"$($words[1] $words[2] --help 2>/dev/null |
         sed -En 's/^  (-., |    )(--[a-z-]+) [^ ]* +/\2:/p')"})

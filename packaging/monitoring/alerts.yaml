@@ -49,7 +49,9 @@ groups:
         annotations:
           summary: "{{ $labels.vip }} keeps moving to and from {{ $labels.instance }}."
       - alert: CplbNoBackend
-        expr: sum by (job, instance) (cplb_backend_state{state=~"up|unchecked"}) == 0
+        expr: >-
+          sum by (job, instance) (cplb_backend_state{state=~"up|unchecked"}) == 0
+          unless on (job, instance) cplb_maintenance == 1
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -61,11 +63,17 @@ groups:
         annotations:
           summary: "The API server {{ $labels.backend }} is down or unready."
       - alert: CplbPeerChannelDown
-        expr: cplb_peer_channel_up == 0
+        expr: cplb_peer_channel_up == 0 unless cplb_peer_maintenance == 1
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} gets no heartbeat from {{ $labels.peer }}."
+      - alert: CplbLongMaintenance
+        expr: max by (job, peer) (cplb_peer_maintenance) == 1
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.peer }} has been in maintenance for a day."
       - alert: CplbNearConnectionLimit
         expr: cplb_proxy_connections / cplb_proxy_connections_limit > 0.8
         for: 5m

@@ -144,3 +144,17 @@ tests:
         exp_alerts:
           - exp_labels: {instance: c2, vip: v, severity: warning}
             exp_annotations: {summary: "c2 would not serve v; check its firewall."}
+  - interval: 1m
+    input_series:
+      - series: 'cplb_peer_maintenance{job="cplb",instance="c1",peer="p"}'
+        values: 0x10 1x1500
+      - series: 'cplb_peer_channel_up{job="cplb",instance="c1",peer="p"}'
+        values: 1x10 0x1500
+    alert_rule_test:
+      - {alertname: CplbPeerChannelDown, eval_time: 1h, exp_alerts: []}
+      - {alertname: CplbLongMaintenance, eval_time: 1h, exp_alerts: []}
+      - alertname: CplbLongMaintenance
+        eval_time: 25h
+        exp_alerts:
+          - exp_labels: {job: cplb, peer: p, severity: info}
+            exp_annotations: {summary: "p has been in maintenance for a day."}

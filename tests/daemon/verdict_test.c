@@ -18,6 +18,8 @@ static const struct {
     const char *status, *line;
 } cases[] = {
     {HOLDING("") ", " WARNING("advice"), "healthy: a holds v"},
+    {HOLDING("") ", 'maintenanceNodes': [{'address': 'b'}]",
+     "healthy: a holds v; b is in maintenance"},
     {HOLDING("") ", " WARNING("of a later release"), "degraded: why"},
     {HOLDING("") ", 'stopping': true", "degraded: this daemon is stopping"},
     {UNHELD, "degraded: no holder of v is known yet; this node is backup: new"},

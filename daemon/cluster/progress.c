@@ -1,0 +1,151 @@
+#include "daemon/cluster/progress.h"
+
+#include "base/json.h"
+#include "daemon/cluster/status.h"
+
+enum { START_TIME = 1500 }; /* a peer that is not heard is written to once a second */
+
+bool cluster_is_starting(const struct cluster *cluster)
+{
+    return clock_now() - cluster->started_at < START_TIME;
+}
+
+static void add_node(struct long_text *list, const struct node_id *node)
+{
+    *list = text_format("%s%s%s", list->text, list->text[0] ? ", " : "", IP_TEXT(&node->address));
+}
+
+struct long_text cluster_list_lagging(const struct cluster *cluster)
+{
+    struct long_text list = {""};
+
+    for_each_member (member, &cluster->sync)
+        if (member->node.takes_payloads && (!cluster_member_agrees(&cluster->sync, member) ||
+                                            member->status.flags & NODE_RELOADING))
+            add_node(&list, &member->node.id);
+    return list;
+}
+
+struct long_text cluster_list_outdated(const struct cluster *cluster)
+{
+    struct long_text list = {""};
+
+    for_each_member (member, &cluster->sync)
+        if (!member->node.takes_payloads)
+            add_node(&list, &member->node.id);
+    return list;
+}
+
+struct long_text cluster_list_flagged(const struct cluster *cluster, enum node_flag flag)
+{
+    struct long_text list = {""};
+
+    for_each_member (member, &cluster->sync)
+        if (member->heard && member->status.flags & flag)
+            add_node(&list, &member->node.id);
+    return list;
+}
+
+struct long_text cluster_list_away(const struct cluster *cluster)
+{
+    json_auto_t *status = json_object();
+    struct node_id away[MAX_PEERS];
+    struct long_text list = {""};
+    size_t count = 0, i, j;
+    json_t *instance, *peer;
+
+    if (!status || vip_describe(cluster->options.vip, status) < 0)
+        return text_format("any node that is away");
+    json_array_foreach (json_object_get(status, "instances"), i, instance) {
+        json_array_foreach (json_object_get(instance, "peers"), j, peer) {
+            const struct node_id node = cluster_read_peer(peer);
+            bool known = cluster_sync_find(&cluster->sync, &node);
+            for (size_t k = 0; k < count; k++)
+                known |= node_is_same(&away[k], &node);
+            if (known || count == MAX_PEERS)
+                continue;
+            away[count++] = node;
+            add_node(&list, &node);
+        }
+    }
+    return list;
+}
+
+static struct long_text find_obstacle(const struct cluster *cluster,
+                                      const struct inbound_load *inbound)
+{
+    const struct long_text lagging = cluster_list_lagging(cluster);
+
+    if (cluster_is_starting(cluster))
+        return text_format("the daemon has only just started");
+    if (!policy_is_out_of_service(&cluster->sync))
+        return text_format("no other controller can serve");
+    if (cluster->sync.holds_vip || cluster->handing_over)
+        return text_format("this node still holds a VIP");
+    if (cluster->status.flags & NODE_UNSTORED)
+        return text_format("the maintenance is not stored, so a reboot would end it");
+    if (lagging.text[0])
+        return text_format("the maintenance is not in force on %s", lagging.text);
+    if (inbound->user)
+        return text_format("%s still sends new connections to this node's API server, since it "
+                           "has no other healthy backend",
+                           IP_TEXT(&inbound->user->node.id.address));
+    return (struct long_text){""};
+}
+
+static size_t count_proxied(const struct cluster *cluster)
+{
+    size_t connections = 0;
+
+    for (size_t i = 0; i < cluster->usage.count; i++)
+        connections += cluster->usage.items[i].connections;
+    return connections;
+}
+
+static json_t *describe_left(const struct cluster *cluster, size_t inbound, size_t movable)
+{
+    const struct spec *spec = balancer_sources(cluster->options.balancer)->spec;
+    const struct long_text uncounted = cluster_list_flagged(cluster, NODE_UNCOUNTED);
+    bool proxies = !spec->disable_load_balancer && spec->external.type == EXTERNAL_NONE;
+    size_t own = proxies ? count_proxied(cluster) : cluster->view.flows, all = own + inbound;
+    json_t *texts = json_array();
+
+    if (all > 0)
+        json_list_add(&texts,
+                      json_sprintf("a reboot will break %zu connection%s: %zu through this node, "
+                                   "and %zu to its API server through others",
+                                   all, text_plural(all), own, inbound));
+    if (movable > 0)
+        json_list_add(&texts, json_sprintf("too busy to be moved: %zu", movable));
+    if (all > movable)
+        json_list_add(&texts, json_sprintf("%s: %zu",
+                                           proxies ? "not HTTP/2, as with exec and port-forward, "
+                                                     "and so never moved"
+                                                   : "not moved, since only the built-in proxy "
+                                                     "can do that",
+                                           all - movable));
+    if (uncounted.text[0])
+        json_list_add(&texts, json_sprintf("the connections that the external balancer on %s has "
+                                           "to this node's API server are not counted or moved, "
+                                           "and will break",
+                                           uncounted.text));
+    return texts;
+}
+
+void cluster_answer_progress(const struct cluster *cluster, struct request *request)
+{
+    if (!cluster) {
+        request_refuse(request, NOT_A_CONTROLLER);
+        return;
+    }
+    const struct inbound_load inbound = policy_count_inbound(&cluster->sync);
+    size_t movable = inbound.movable;
+
+    for (size_t i = 0; i < cluster->status.load_count; i++)
+        movable += cluster->status.loads[i].movable;
+    request_answer(request,
+                   json_pack("{sb ss ss sI so}", "maintenance", cluster_in_maintenance(cluster),
+                             "obstacle", find_obstacle(cluster, &inbound).text, "outdated",
+                             cluster_list_outdated(cluster).text, "movable", (json_int_t)movable,
+                             "left", describe_left(cluster, inbound.connections, movable)));
+}

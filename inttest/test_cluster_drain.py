@@ -1,0 +1,101 @@
+"""What any node shows of the whole cluster's connections, and drains that hold on every node."""
+
+import json
+
+from inttest.harness import (API_PORT, CONTROLLERS, CONTROLLERS6, Stream, endpoint, make_spec,
+                             spread, wait_until)
+
+TCP = {"type": "tcp"}
+
+
+def counts(daemon):
+    return [backend["clusterConnections"] for backend in daemon.status()["backends"]]
+
+
+def states(daemon):
+    return list(daemon.backends().values())
+
+
+def drained(daemon):
+    return [address for address, state in daemon.backends().items() if state == "drained"]
+
+
+def named_differently(host):
+    """Each node has its own server by loopback, and c3 has the others by IPv6."""
+    others = CONTROLLERS6 if host.name == "c3" else CONTROLLERS
+    return make_spec(health=TCP, backends=[
+        endpoint("127.0.0.1" if own == host.address else other, API_PORT)
+        for own, other in zip(CONTROLLERS, others)])
+
+
+def test_every_node_counts_and_drains_a_server_by_whatever_name(lab):
+    cluster = lab.cluster(named_differently)
+    holder = cluster.settle()
+    daemons = cluster.daemons
+    streams = [Stream(lab.client) for _ in range(6)]
+    daemons[holder].cli("handover")
+    successor = cluster.wait_for_holder()
+    streams += [Stream(lab.client) for _ in range(3)]
+    wait_until(lambda: all(counts(daemon) == [3, 3, 3] for daemon in daemons.values()))
+    assert "ALL NODES" in daemons[holder].cli("status").stdout
+
+    said = daemons[lab.c2].cli("drain", "--cluster", "127.0.0.1")
+    assert "drained on this node and 2 others" in said.stdout and not said.stderr
+    assert [drained(daemon) for daemon in daemons.values()] == [
+        [endpoint(address, API_PORT)] for address in (lab.c2.address, "127.0.0.1", lab.c2.address6)]
+    assert set(spread(lab.client, count=6)) == {"c1", "c3"}
+    assert f"off -> on: sent by {lab.c2.address}" in daemons[lab.c1].log()
+    daemons[lab.c3].cli("undrain", "--cluster", cluster.servers[lab.c2].endpoint6)
+    assert all(states(daemon) == ["up"] * 3 for daemon in daemons.values())
+
+    holder.power_cut()
+    wait_until(lambda: sum(counts(daemons[successor])) <= 3, "its connections to be dropped")
+
+
+def test_a_drain_and_its_end_reach_nodes_that_were_away(lab):
+    cluster = lab.cluster(make_spec(unicast=True, health=TCP))
+    cluster.settle()
+    first, second, third = cluster.daemons.values()
+    one, two, three = (server.endpoint for server in cluster.servers.values())
+
+    third.stop()
+    said = first.cli("drain", "--cluster", two)
+    assert "this node and 1 other" in said.stdout
+    assert f"{lab.c3.address}: not reached" in said.stderr
+    first.stop()
+    second.kill()
+    second.start()
+    assert second.backends()[two] == "drained"
+    third.start()
+    wait_until(lambda: third.backends()[two] == "drained")
+    assert third.status()["clusterDrains"] == [{"address": two, "from": lab.c1.address}]
+    assert "give --cluster" in third.cli("undrain", two, check=False).stderr
+
+    assert "is not a backend" in third.cli("drain", "--cluster", "192.0.2.99", check=False).stderr
+    third.cli("drain", "--cluster", one)
+    assert "no other backend" in third.cli("drain", "--cluster", three, check=False).stderr
+    third.cli("drain", "--cluster", "--force", three)
+    assert not drained(second) and "no other is healthy" in second.warnings()
+
+    second.cli("drain", one)
+    for backend in one, two, three:
+        third.cli("undrain", "--cluster", backend)
+    assert states(second) == ["up"] * 3
+    first.start()
+    wait_until(lambda: states(first) == ["up"] * 3)
+    assert not any(daemon.status()["clusterDrains"] for daemon in cluster.daemons.values())
+
+
+def test_a_damaged_file_is_set_aside_and_one_that_cannot_be_written_is_told_of(lab):
+    servers = [lab.server(host) for host in lab.controllers]
+    daemon = lab.daemon(lab.c1, make_spec(health=TCP), start=False)
+    path = daemon.state_dir / "cluster.json"
+    lab.c1.write(path, json.dumps({"version": 1, "maintenance": True, "entries": [{}]}))
+    daemon.start()
+    assert "is damaged" in daemon.warnings() and not daemon.status()["maintenance"]
+
+    (path / "in the way").mkdir(parents=True)
+    said = daemon.cli("drain", "--cluster", servers[1].endpoint, check=False)
+    assert said.returncode == 1 and "not stored" in said.stderr
+    daemon.cli("upgrade")
+    assert daemon.backends()[servers[1].endpoint] == "drained"
