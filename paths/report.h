@@ -41,9 +41,9 @@ struct path_report {
     msec_t made_at;    /* on the sender's clock, to put its reports in order */
     msec_t hold_time;  /* for which it counts */
     bool wants_report; /* the sender has none from the receiver */
-    bool hears_probes; /* of the receiver */
     struct path_result sender, receiver;
     struct path_target target;
+    bool hears_probes; /* of the receiver */
 };
 
 static inline bool reach_is_failure(enum reach reach)
