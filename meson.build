@@ -83,6 +83,7 @@ foreach folder : [
   'cmd',
   'cmd/doctor',
   'cmd/status',
+  'conntrack',
   'daemon',
   'daemon/cluster',
   'daemon/http',

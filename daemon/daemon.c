@@ -341,6 +341,14 @@ static unsigned read_reload_flags(const json_t *parameters)
            (json_flag_at(parameters, "force") ? RELOAD_FORCE : 0);
 }
 
+static json_t *describe_connections(struct daemon *daemon)
+{
+    json_t *list = balancer_describe_connections(daemon->balancer);
+    if (daemon->vip)
+        vip_describe_connections(daemon->vip, &list);
+    return list;
+}
+
 static void on_request(void *context, struct request *request, const char *command,
                        const json_t *parameters)
 {
@@ -349,7 +357,7 @@ static void on_request(void *context, struct request *request, const char *comma
     if (strcmp(command, "status") == 0)
         request_answer(request, daemon_describe(daemon));
     else if (strcmp(command, "connections") == 0)
-        request_answer(request, balancer_describe_connections(daemon->balancer));
+        request_answer(request, describe_connections(daemon));
     else if (strcmp(command, "readiness") == 0)
         request_answer(request, readiness_answer(daemon));
     else if (strcmp(command, "maintenance-progress") == 0)

@@ -108,10 +108,10 @@ static void send_checks(struct round *round)
     }
 }
 
-/* Without translation clients arrive at the VIP itself, and with it at an address of the link. */
+/* Clients arrive at an address of the link, or at the VIP itself where the redirect gives way. */
 static bool takes_clients(const struct listening *listening, const struct spec *spec)
 {
-    for (size_t i = 0; i < listening->count && spec_redirects(spec); i++) {
+    for (size_t i = 0; i < listening->count && spec_needs_redirect(spec); i++) {
         if (!ip_is_loopback(&listening->sockets[i].address))
             return true;
     }

@@ -40,10 +40,13 @@ def test_the_first_backend_is_wherever_the_local_server_listens(lab, vip):
 
 @families
 def test_without_a_balancer_the_doctor_names_a_server_that_the_vip_misses(lab, vip):
-    lab.server(lab.c1, address=own_address(lab.c1, vip))
+    server = lab.server(lab.c1, address="::1")
     problem(findings(lab.c1, make_spec(vip, keepalived=DIRECT)), "backend", "--bind-address",
-            endpoint(vip))
-    assert of("backend", findings(lab.c1, make_spec(vip, keepalived=DIRECT, port=PORT))) == []
+            endpoint(own_address(lab.c1, vip)))
+    server.kill()
+    lab.server(lab.c1, address=own_address(lab.c1, vip))
+    for port in None, PORT:
+        assert of("backend", findings(lab.c1, make_spec(vip, keepalived=DIRECT, port=port))) == []
 
 
 @families

@@ -503,3 +503,20 @@ def test_a_spec_means_what_it_meant(old, new, tmp_path):
                  "cplb: {agent: {server: 'https://192.0.2.100:6443'}}"):
         assert_kept(*(leaves(run_cplb("check", "--json", "-c", "/dev/stdin", stdin=text,
                                       binary=binary).json()) for binary in (old, new)))
+
+
+def test_without_a_balancer_connections_outlast_the_upgrade(lab, old, new):
+    cluster = start_cluster(lab, [old, old],
+                            lambda host: steady_spec(keepalived={"disableLoadBalancer": True}))
+    holder, successor = cluster.daemons.values()
+    with Stream(lab.client) as bound:
+        upgrade(holder, new)
+        assert bound.works()
+        assert "ends on the VIP itself" in holder.cli("handover", check=False).stderr
+
+    with Stream(lab.client) as stream:
+        wait_until(lambda: "forwards nothing" in holder.cli("handover", check=False).stderr)
+        upgrade(successor, new)
+        wait_for_channel(cluster)
+        holder.cli("handover")
+        assert successor.host.has_address(VIP) and stream.works()

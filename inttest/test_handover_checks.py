@@ -7,7 +7,6 @@ from contextlib import contextmanager
 import pytest
 
 from inttest.harness import VIP, VIP6, Stream, ask_name, make_spec, shapes, wait_until
-from inttest.test_external import start_cluster
 from inttest.test_keepalived import Keepalived
 from inttest.test_stalls import Kernel, shim  # noqa: F401
 from inttest.test_waking import assert_woken, flows
@@ -68,9 +67,9 @@ def forwarding_table_taken(host, family):
         squatter.wait()
 
 
-@pytest.mark.parametrize("change, cause", [
-    (DISABLED, "disableLoadBalancer"), ({}, "does not serve port 8132")], ids=["disabled", "port"])
-def test_a_successor_whose_spec_cannot_forward(lab, change, cause):
+@pytest.mark.parametrize("change", [DISABLED, {}], ids=["disabled", "port"])
+def test_a_successor_whose_spec_cannot_forward(lab, change):
+    cause = "does not serve port 8132"
     holder, successor = start(lab, make_spec(extraPorts=[8132]))
     for daemon in holder, successor:
         lab.server(daemon.host, 8132)
@@ -137,32 +136,16 @@ def test_a_route_that_would_leave_with_the_vip(lab):
     assert_refused(holder, Stream(lab.client), f"route to the client {far}")
 
 
-@pytest.mark.parametrize("settings, port", [(DISABLED, 6443), ({}, 2222)],
-                         ids=["disabled", "another-port"])
-def test_connections_that_end_on_the_vip_itself(lab, settings, port):
+@pytest.mark.parametrize("settings", [DISABLED, {}], ids=["disabled", "proxy"])
+def test_connections_that_end_on_the_vip_itself(lab, settings):
     holder, successor = start(lab, make_spec(**settings))
-    if port != 6443:
-        lab.server(holder.host, port)
-    stream = Stream(lab.client, VIP, port)
+    lab.server(holder.host, 2222)
+    stream = Stream(lab.client, VIP, 2222)
 
-    assert_refused(holder, stream, f"to port {port}")
+    assert_refused(holder, stream, "to port 2222")
     assert_forced(holder, successor.host, "1 connection ends on the VIP itself")
     assert not stream.works()
     assert successor.cli("handover").stdout == f"vrid 51 moved to {holder.host.address}\n"
-
-
-def test_an_external_balancer_hands_over_only_when_idle(lab):
-    lab.server(lab.c3)
-    _, daemons = start_cluster(lab, "haproxy", [lab.c1, lab.c2], backends=[lab.c3.address])
-    wait_until(lambda: ask_name(lab.client))
-    wait_for_peers(daemons.values())
-    holder, successor = sorted(daemons.values(), key=lambda each: each.state() != "master")
-
-    with Stream(lab.client) as stream:
-        assert_refused(holder, stream, "the external balancer has 1 open connection")
-    wait_until(lambda: holder.cli("handover"))
-    with Stream(lab.client):
-        assert_forced(successor, holder.host, "the external balancer")
 
 
 def test_only_force_resigns_to_keepalived(lab):

@@ -129,11 +129,14 @@ def test_redirect_that_cannot_be_written_means_fault_until_it_can(lab):
     wait_until(lambda: ask_name(lab.client, timeout=1))
 
 
-def test_disabled_balancer_means_no_table(lab):
+def test_without_a_balancer_the_server_sees_the_client_and_stays_open(lab):
     lab.server(lab.c1)
     lab.daemon(lab.c1, make_spec(keepalived={"disableLoadBalancer": True}))
     assert wait_until(lambda: ask_name(lab.client, timeout=1)) == "c1"
-    assert lab.c1.ruleset() == ""
+    for address in VIP, lab.c1.address:
+        with lab.client.connect(address) as connection:
+            connection.sendall(b"PEER\n")
+            assert connection.recv(99).decode().strip() == lab.client.address
 
 
 @pytest.mark.parametrize("env", [{}, {"CPLB_SHARED_TABLES": "1"}], ids=["owned", "shared"])

@@ -1,1 +1,11 @@
-sources += files('batch.c', 'forwards.c', 'nft.c', 'rule.c', 'ruleset.c', 'socket.c', 'steering.c', 'tables.c')
+sources += files(
+  'admission.c',
+  'batch.c',
+  'forwards.c',
+  'nft.c',
+  'rule.c',
+  'ruleset.c',
+  'socket.c',
+  'steering.c',
+  'tables.c',
+)

@@ -170,7 +170,7 @@ static void reconcile_steering(struct nft *nft)
 bool nft_settings_equal(const struct nft_settings *a, const struct nft_settings *b)
 {
     return a->expose == b->expose && a->spread == b->spread && a->outlast == b->outlast &&
-           a->port_count == b->port_count &&
+           a->optional == b->optional && a->port_count == b->port_count &&
            memcmp(a->ports, b->ports, a->port_count * sizeof(*a->ports)) == 0;
 }
 
@@ -263,13 +263,33 @@ static void schedule_pass(struct nft *nft)
         timer_after(nft->timer, delay);
 }
 
+/* Gives up an optional redirect that the kernel cannot have. Other settings get a new try. */
+static int reconcile_redirect(struct nft *nft)
+{
+    int result = reconcile_table(nft, &nft->tables[REDIRECT]);
+    if (result >= 0 && nft->plan.settings.port_count > 0)
+        warning_clear("nft/optional");
+    if (!nft_is_missing(result) || !nft->plan.settings.optional)
+        return result;
+
+    warning_advise("nft/optional", NEVER,
+                   "this kernel lacks nftables or its NAT support, so connections cannot be "
+                   "handed over to or from this node");
+    pthread_mutex_lock(&nft->lock);
+    if (nft_settings_equal(&nft->wanted.settings, &nft->plan.settings))
+        nft->wanted.settings = (struct nft_settings){0};
+    nft->plan.settings = (struct nft_settings){0};
+    pthread_mutex_unlock(&nft->lock);
+    return reconcile_table(nft, &nft->tables[REDIRECT]);
+}
+
 static void run_pass(void *context)
 {
     struct nft *nft = context;
     uint64_t serial = 0;
     if (!begin_pass(nft, &serial))
         return;
-    int result = reconcile_table(nft, &nft->tables[REDIRECT]);
+    int result = reconcile_redirect(nft);
     /* Modules take longer to load than a handover waits. A failure is reported when one comes. */
     if (result >= 0 && nft->plan.settings.port_count > 0 && !nft->modules_loaded) {
         table_dry_run(NFPROTO_IPV4, nft->socket);
@@ -407,6 +427,14 @@ void nft_set_settings(struct nft *nft, const struct nft_settings *settings)
     bool changed = !nft_settings_equal(&nft->wanted.settings, settings);
     nft->wanted.settings = *settings;
     unlock(nft, changed);
+}
+
+bool nft_redirects(struct nft *nft)
+{
+    pthread_mutex_lock(&nft->lock);
+    bool redirects = nft->wanted.settings.port_count > 0;
+    pthread_mutex_unlock(&nft->lock);
+    return redirects;
 }
 
 static bool vips_equal(const struct nft_plan *plan, const struct nft_vip *vips, size_t count)

@@ -41,6 +41,8 @@ void nft_set_loading(struct nft *nft, bool loading);
 /* Takes it over. It counts while the settings have `spread`. */
 void nft_set_steering(struct nft *nft, struct nft_steering *steering);
 
+/* False once an optional redirect has been given up. */
+bool nft_redirects(struct nft *nft);
 /* Stands for all requests so far. */
 uint64_t nft_serial(struct nft *nft);
 /*

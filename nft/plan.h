@@ -15,6 +15,8 @@ struct nft_settings {
     bool expose;  /* other hosts may connect straight to the local ports */
     bool spread;  /* this node serves what the holder steers to it */
     bool outlast; /* the tables go on serving if the daemon is killed */
+    /* Clients are served without it too, so it gives way to a firewall or a kernel without NAT. */
+    bool optional;
 };
 
 enum { NFT_MAX_ARRIVALS = 4 };

@@ -184,6 +184,12 @@ void match_other_destination(struct batch *batch, const char *set)
     batch_put_number(batch, NFTA_LOOKUP_FLAGS, NFT_LOOKUP_F_INV);
 }
 
+void match_other_source(struct batch *batch, const char *set)
+{
+    match_address(batch, SOURCE, set);
+    batch_put_number(batch, NFTA_LOOKUP_FLAGS, NFT_LOOKUP_F_INV);
+}
+
 void match_port(struct batch *batch, enum direction direction, const char *set)
 {
     load_port(batch, direction, NFT_REG_1);

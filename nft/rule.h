@@ -24,6 +24,7 @@ void rule_begin_any(struct batch *batch, const char *chain, int family, const ch
 void match_address(struct batch *batch, enum direction direction, const char *set);
 /* ip daddr != @set */
 void match_other_destination(struct batch *batch, const char *set);
+void match_other_source(struct batch *batch, const char *set); /* ip saddr != @set */
 /* tcp dport @set */
 void match_port(struct batch *batch, enum direction direction, const char *set);
 /* [ip daddr ADDRESS] tcp dport PORT */

@@ -1,5 +1,6 @@
 #include "nft/ruleset.h"
 
+#include "nft/admission.h"
 #include "nft/rule.h"
 #include "nft/steering.h"
 
@@ -105,10 +106,14 @@ static void match_not_held(struct batch *batch, const struct family_sets *sets)
  * veth has none. The target must also outlast the VIP, for connections that a handover leaves here.
  */
 static void add_translation(struct batch *batch, const char *chain, const struct family_sets *sets,
-                            const char *held)
+                            const char *held, const struct nft_settings *settings)
 {
     rule_begin(batch, chain, sets->family, "to the balancer, on the holder");
     match_port(batch, DESTINATION, PORTS);
+    /* On the API's own port, a connection that conntrack does not know may be older than the rule.
+     */
+    if (settings->ports[0].vip == settings->ports[0].local)
+        match_opening(batch, true);
     match_held(batch, held);
     do_translate(batch, sets->targets, TARGET_PORTS);
 }
@@ -261,10 +266,13 @@ void ruleset_add_redirect(struct batch *batch, const struct nft_plan *plan)
         batch_add_set(batch, sets->lingering, sets->type, TYPE_NONE, NFT_SET_TIMEOUT);
         batch_add_set(batch, sets->held, sets->type, TYPE_NONE, 0);
 
-        add_translation(batch, "prerouting", sets, NULL);
-        add_translation(batch, "prerouting", sets, sets->held);
-        add_translation(batch, "output", sets, NULL);
-        add_translation(batch, "output", sets, sets->held);
+        if (settings->optional)
+            admission_add(batch,
+                          &(struct admission_sets){sets->family, sets->vips, sets->held, PORTS});
+        add_translation(batch, "prerouting", sets, NULL, settings);
+        add_translation(batch, "prerouting", sets, sets->held, settings);
+        add_translation(batch, "output", sets, NULL, settings);
+        add_translation(batch, "output", sets, sets->held, settings);
         add_lingering(batch, sets);
         add_unknown_flow_rules(batch, sets);
         add_tickle_rules(batch, sets);

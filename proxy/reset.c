@@ -1,6 +1,7 @@
 #include "proxy/reset.h"
 
 #include "base/packet.h"
+#include "base/sock_diag.h"
 #include "proxy/sockets.h"
 
 #include <stdlib.h>
@@ -177,7 +178,7 @@ static void reset_if_vip_removed(struct relay *relay, struct connection *connect
         return;
     /* A client on this host may have the VIP as its source, where no reset can reach it now. */
     if (ip_equal(&connection->flow.client.ip, &connection->flow.service.ip))
-        socket_abort_local_client(&connection->flow);
+        sock_diag_destroy(&connection->flow.client, &connection->flow.service);
     selection->reset++;
     connection_reset(relay, connection);
 }

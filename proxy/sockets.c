@@ -1,13 +1,7 @@
 #include "proxy/sockets.h"
 
-#include "base/cleanup.h"
-
 #include <errno.h>
-#include <linux/inet_diag.h>
-#include <linux/netlink.h>
-#include <linux/sock_diag.h>
 #include <netinet/tcp.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -92,25 +86,6 @@ void socket_reset_on_close(int fd)
 {
     struct linger linger = {.l_onoff = 1, .l_linger = 0};
     setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger));
-}
-
-void socket_abort_local_client(const struct flow *flow)
-{
-    struct {
-        struct nlmsghdr header;
-        struct inet_diag_req_v2 query;
-    } request = {
-        {sizeof(request), SOCK_DESTROY, NLM_F_REQUEST},
-        {flow->client.ip.family, IPPROTO_TCP,
-         .id = {htons(flow->client.port), htons(flow->service.port),
-                .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}},
-    };
-    memcpy(request.query.id.idiag_src, flow->client.ip.bytes, ip_size(&flow->client.ip));
-    memcpy(request.query.id.idiag_dst, flow->service.ip.bytes, ip_size(&flow->service.ip));
-
-    AUTO_CLOSE int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
-    if (fd >= 0)
-        send(fd, &request, sizeof(request), MSG_DONTWAIT);
 }
 
 int socket_error(int fd)

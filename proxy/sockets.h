@@ -19,8 +19,6 @@ bool sockets_can_cap_receive_buffer(int size);
 void socket_cap_receive_buffer(int fd, int size);
 /* Makes the next close send a reset. */
 void socket_reset_on_close(int fd);
-/* Ends the client's own socket, as `ss -K` does, where the kernel has INET_DIAG_DESTROY. */
-void socket_abort_local_client(const struct flow *flow);
 /* The pending error as a negative errno, or 0. */
 int socket_error(int fd);
 /* Whether the peer has yet to acknowledge bytes, a final FIN aside. */

@@ -157,7 +157,7 @@ long spec_extra_local_port(const struct spec *spec, size_t index)
     return spec->external.port + EXTRA_PORT_OFFSET + (long)index;
 }
 
-bool spec_redirects(const struct spec *spec)
+bool spec_needs_redirect(const struct spec *spec)
 {
     return !spec->disable_load_balancer || spec->spread || spec->vip_port != spec->api_port;
 }

@@ -103,8 +103,9 @@ void spec_sources_free(struct spec_source *sources, size_t count);
 int spec_check_enabled(const struct spec *spec, struct error *error);
 bool spec_has_vip(const struct spec *spec, const struct ip *ip);
 
-/* Whether the VIP's connections are translated: to a balancer, or without one to another port. */
-bool spec_redirects(const struct spec *spec);
+/* Whether clients need the redirect. Without a balancer, on the API's port, only a handover does.
+ */
+bool spec_needs_redirect(const struct spec *spec);
 /*
  * The port on this host that connections to VIP:`vip_port` are sent to, for the API port or one
  * of the extra ports. The built-in proxy takes them all on one. An external balancer cannot see

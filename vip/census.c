@@ -1,5 +1,6 @@
 #include "vip/census.h"
 
+#include "base/conntrack.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -8,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct census *census_new(const struct nft_settings *redirect, size_t vip_room)
+struct census *census_new(const struct nft_settings *redirect, bool direct, size_t vip_room)
 {
     struct census *census = calloc(1, sizeof(*census));
     if (!census || !(census->vips = calloc(vip_room + 1, sizeof(*census->vips)))) {
@@ -16,6 +17,7 @@ struct census *census_new(const struct nft_settings *redirect, size_t vip_room)
         return NULL;
     }
     census->redirect = *redirect;
+    census->direct = direct;
     return census;
 }
 
@@ -48,6 +50,16 @@ static void note_client(struct census *census, const struct ip *address,
     client->connections++;
 }
 
+/* Where conntrack cannot be asked, an optional redirect translates nothing. */
+static bool came_by_vip(const struct census *census, const struct flow *socket)
+{
+    struct conntrack_entry entry;
+    int result = conntrack_find(&entry, socket);
+    if (result < 0)
+        return result != -ENOENT && !census->redirect.optional;
+    return find_vip(census, &entry.original.service.ip);
+}
+
 static void note_socket(struct census *census, const struct endpoint *local,
                         const struct endpoint *remote)
 {
@@ -59,11 +71,12 @@ static void note_socket(struct census *census, const struct endpoint *local,
         census->looped += balanced && ipv4 && !census->counted;
     } else if (ip_equal(&local->ip, &remote->ip) || ip_is_loopback(&remote->ip)) {
         return;
-    } else if (find_vip(census, &local->ip) && (ipv4 || !balanced)) {
+    } else if (find_vip(census, &local->ip) && (ipv4 || !balanced || census->direct)) {
         /* Only IPv6 goes on sending from an address that the host has lost. */
         census->bound++;
         census->bound_example = (struct flow){*remote, *local};
-    } else if (balanced) {
+    } else if (balanced &&
+               (!census->direct || came_by_vip(census, &(struct flow){*remote, *local}))) {
         census->balanced++;
         if (!census->counted)
             note_client(census, &remote->ip, local);

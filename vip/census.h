@@ -20,11 +20,12 @@ struct census_client {
 
 struct census {
     struct nft_settings redirect;
+    bool direct;         /* the local port is the API server's, which has other clients too */
     struct prefix *vips; /* those that move */
     size_t vip_count;
 
     /* From the last count. None of these has both ends on this host. */
-    unsigned balanced; /* to the proxy or the external balancer */
+    unsigned balanced; /* translated to the proxy, the external balancer or the API server */
     unsigned bound;    /* sockets that have a VIP as their address */
     struct flow bound_example;
 
@@ -36,7 +37,7 @@ struct census {
 };
 
 /* With room for that many VIPs. NULL without memory. */
-struct census *census_new(const struct nft_settings *redirect, size_t vip_room);
+struct census *census_new(const struct nft_settings *redirect, bool direct, size_t vip_room);
 void census_free(struct census *census);
 
 /*

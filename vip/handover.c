@@ -227,13 +227,16 @@ static void judge_census(struct vip_handover *handover)
         return;
     }
     unsigned balanced = census->balanced;
-    if (balanced > 0 && handover->parts->config->external)
-        note_first(harm, TEXT("the external balancer has %u open connection%s, and only those of "
-                              "the built-in proxy can be forwarded",
-                              balanced, text_plural(balanced)));
+    int tracking = conntrack_watch_check(handover->parts->conntrack);
+    if (balanced > 0 && tracking < 0 && handover->parts->config->scope.ports.count > 0)
+        note_first(harm, TEXT("the %s has %u open connection%s, which conntrack %s",
+                              census->direct ? "API server" : "external balancer", balanced,
+                              text_plural(balanced),
+                              tracking == -EINPROGRESS ? "has yet to report"
+                                                       : "does not report; see `cplb status`"));
     if (census->bound > 0)
         note_first(harm, TEXT("%u connection%s on the VIP itself, such as from %s to port %u, and "
-                              "only those of the built-in proxy can be forwarded",
+                              "only those that the redirect has translated can be forwarded",
                               census->bound, census->bound == 1 ? " ends" : "s end",
                               ENDPOINT_TEXT(&census->bound_example.client),
                               census->bound_example.service.port));
@@ -320,6 +323,10 @@ static int check_successor(struct vip_handover *handover, struct move *move,
     if (!move->question.id)
         begin_question(handover, move, INQUIRY_PREPARE, now);
     move->unverified = move->question.forward && !move->answers;
+    if (move->unverified && !handover->parts->config->balances)
+        return error_set(why, -ENOTSUP,
+                         "%s runs a release that forwards nothing with disableLoadBalancer",
+                         IP_TEXT(&move->successor));
 
     /* The two go on side by side. The successor's own objection says more, so it comes first. */
     int path = paths_confirm(instance, &move->successor, handover->stage_began, why);
@@ -654,7 +661,8 @@ int vip_handover_start(struct vip_handover **started, uv_loop_t *loop, struct vi
     struct census_job *job = handover->counting = calloc(1, sizeof(*job));
     if (job)
         *job = (struct census_job){handover,
-                                   census_new(&parts->config->redirect, count * MAX_VIRTUAL_IPS)};
+                                   census_new(&parts->config->redirect, !parts->config->balances,
+                                              count * MAX_VIRTUAL_IPS)};
     int result = job && job->census ? plan_moves(handover, error) : error_no_memory(error);
     if (result < 0) {
         census_job_free(job);

@@ -34,6 +34,8 @@
 
 enum {
     LINGER_TIME = SECONDS(60), /* longer than a neighbour entry stays unconfirmed */
+    BOUND_TIME = SECONDS(15),  /* longer than a successor forwards unknown connections */
+    BOUND_WARNING_TIME = 4 * RENEW_INTERVAL,
     OFFER_SPACING = SECONDS(5),
     STALL_RECOVERY = 20,
     RETRY_INTERVAL = 100,
@@ -45,8 +47,7 @@ static struct nft_settings redirect_of(const struct spec *spec)
     /* Without a balancer the local port is the API server's, which is not ours to guard. */
     bool direct = spec->disable_load_balancer;
     struct nft_settings settings = {.expose = spec->expose_proxy_port || direct};
-    if (!spec_redirects(spec))
-        return settings;
+    settings.optional = !spec_needs_redirect(spec);
     settings.spread = spec->spread;
     settings.outlast = spec->spread && direct;
     settings.port_count = 1 + (direct && !spec->spread ? 0 : spec->balance.extra_port_count);
@@ -64,7 +65,8 @@ struct vip_config *vip_config_new(const struct spec *spec, const struct vip_part
         vip_count += spec->instances[i].virtual_ip_count;
     struct vip_config *config = calloc(1, sizeof(*config) + count * sizeof(*config->items));
     if (!config || !(config->settings = calloc(count + 1, sizeof(*config->settings))) ||
-        !(config->rules = calloc(vip_count + 1, sizeof(*config->rules)))) {
+        !(config->rules = calloc(vip_count + 1, sizeof(*config->rules))) ||
+        !(config->scope.vips = calloc(vip_count + 1, sizeof(*config->scope.vips)))) {
         vip_config_free(config);
         return NULL;
     }
@@ -86,6 +88,11 @@ struct vip_config *vip_config_new(const struct spec *spec, const struct vip_part
     config->algorithm = spec->balance.algorithm;
     config->affinity_ttl = spec->balance.affinity_ttl;
     config->external = spec->external.type != EXTERNAL_NONE;
+    if (!config->balances && spec->vip_port == spec->api_port)
+        config->shared_port = spec->api_port;
+    bool has_proxy = config->balances && !config->external;
+    for (size_t i = 0; i < config->redirect.port_count && !has_proxy; i++)
+        config->scope.ports.items[config->scope.ports.count++] = config->redirect.ports[i].vip;
     snprintf(config->digest, sizeof(config->digest), "%016" PRIx64, spec->digest);
     for (size_t i = 0; i < count; i++)
         config->settings[i] = spec->instances[i];
@@ -102,6 +109,7 @@ void vip_config_free(struct vip_config *config)
     }
     free(config->settings);
     free(config->rules);
+    free(config->scope.vips);
     free(config);
 }
 
@@ -114,6 +122,15 @@ struct vip_instance *vip_config_find(struct vip_config *config,
     return NULL;
 }
 
+/* Translation would take clients from a listener on the VIP, and is of no use without conntrack. */
+static bool is_left_untranslated(const struct vip_config *config, const struct ip *vip)
+{
+    return config->shared_port &&
+           (listeners_have(config->parts->listeners, vip) ||
+            (config->redirect.optional &&
+             conntrack_watch_check(config->parts->conntrack) == -EOPNOTSUPP));
+}
+
 static size_t describe_rules(const struct vip_instance *instance, struct nft_vip *vips)
 {
     const struct address_report *report = &instance->report;
@@ -121,9 +138,10 @@ static size_t describe_rules(const struct vip_instance *instance, struct nft_vip
     const struct ip previous =
         preparation->expecting ? preparation->holder : instance->previous_holder;
     for (size_t i = 0; i < instance->settings->virtual_ip_count; i++) {
+        const struct ip *vip = &instance->settings->virtual_ips[i].ip;
         vips[i] = (struct nft_vip){
-            .address = instance->settings->virtual_ips[i].ip,
-            .target = report->vips[i].target,
+            .address = *vip,
+            .target = is_left_untranslated(instance->config, vip) ? *vip : report->vips[i].target,
             .arrival = report->arrival,
             .held_in_vrf = instance->master && report->vrf,
             .linger_until = instance->linger_until,
@@ -136,9 +154,22 @@ static size_t describe_rules(const struct vip_instance *instance, struct nft_vip
     return instance->settings->virtual_ip_count;
 }
 
+static void publish_scope(struct vip_config *config)
+{
+    struct conntrack_scope *scope = &config->scope;
+    scope->vip_count = 0;
+    for_each_instance (instance, config)
+        for (size_t i = 0; i < instance->settings->virtual_ip_count; i++)
+            scope->vips[scope->vip_count++] =
+                (struct conntrack_vip){instance->settings->virtual_ips[i].ip,
+                                       instance->report.vips[i].target, instance->master};
+    conntrack_watch_set_scope(config->parts->conntrack, scope);
+}
+
 int vip_config_publish_rules(struct vip_config *config)
 {
     size_t count = 0;
+    publish_scope(config);
     for_each_instance (instance, config)
         count += describe_rules(instance, config->rules + count);
     return nft_set_vips(config->parts->nft, config->rules, count);
@@ -213,6 +244,7 @@ void vip_config_adopt(struct vip_config *config, struct vip_config *old)
         instance->vrrp = vrrp_find(config->parts->vrrp, instance->settings);
         take_report(instance);
     }
+    listeners_set_port(config->parts->listeners, config->shared_port);
     /* A master's new VIP is redirected from its first packet. */
     vip_config_publish_rules(config);
     for_each_instance (instance, config)
@@ -240,6 +272,34 @@ static void await_address(struct vip_instance *instance, msec_t now)
     send_request(instance, now);
 }
 
+/* Such connections end with the VIP. If their packets were forwarded, nothing would reset them. */
+static bool has_bound_flows(const struct vip_instance *instance)
+{
+    const struct vip_config *config = instance->config;
+    for (size_t i = 0; i < instance->settings->virtual_ip_count; i++) {
+        const struct ip *vip = &instance->settings->virtual_ips[i].ip;
+        if (conntrack_watch_has_bound(config->parts->conntrack, vip) ||
+            (config->shared_port && listeners_have(config->parts->listeners, vip)))
+            return true;
+    }
+    return false;
+}
+
+static void warn_of_bound_flows(const struct vip_instance *instance)
+{
+    const struct vip_config *config = instance->config;
+    for (size_t i = 0; i < instance->settings->virtual_ip_count && config->shared_port; i++) {
+        const struct ip *vip = &instance->settings->virtual_ips[i].ip;
+        if (conntrack_watch_has_bound(config->parts->conntrack, vip) &&
+            !is_left_untranslated(config, vip) && nft_redirects(config->parts->nft))
+            warning_advise("vip/bound", BOUND_WARNING_TIME,
+                           "some connections end on the VIP itself, and cannot be handed over; "
+                           "unless they are older than cplb's rules, let the firewall admit TCP "
+                           "port %u at this node's own address too",
+                           config->shared_port);
+    }
+}
+
 static void update_flows(struct vip_instance *instance)
 {
     if (instance->state == VIP_NEW)
@@ -261,7 +321,10 @@ static void update_flows(struct vip_instance *instance)
         .peers = instance->peers,
         .peer_count = instance->peer_count,
     };
-    *(report->own.family == AF_INET6 ? &view.ipv6 : &view.ipv4) = report->own;
+    if (instance->master)
+        instance->bound_until = has_bound_flows(instance) ? NEVER : 0;
+    if (clock_now() >= instance->bound_until)
+        *(report->own.family == AF_INET6 ? &view.ipv6 : &view.ipv4) = report->own;
     flows_update(instance->config->parts->flows, &view);
 }
 
@@ -305,6 +368,10 @@ static void lose(struct vip_instance *instance, const struct vrrp_change *change
     flows_inherit(instance->config->parts->flows, instance->settings, &(struct ip){0});
     instance->linger_until = change->reason == VRRP_FAULT ? 0 : clock_now() + LINGER_TIME;
     instance->loop_back = true;
+    if (instance->bound_until == NEVER) {
+        instance->bound_until = clock_now() + BOUND_TIME;
+        instance->abandon_flows = true;
+    }
 }
 
 static void on_role_changed(void *context, const struct instance_settings *settings,
@@ -449,6 +516,7 @@ static void on_loading(void *context, bool loading)
 
 static void on_reset(void *context, const struct flow *flow)
 {
+    conntrack_watch_reset(((struct vip_parts *)context)->conntrack, flow);
     event_queue_post(&((struct vip_parts *)context)->events,
                      (struct vip_event){.kind = EVENT_FLOW_LOST, .flow = *flow});
 }
@@ -533,6 +601,8 @@ static void stay_steady(struct vip_instance *instance, msec_t now)
     }
     renew(instance, now);
     offer_if_flapping(instance, now);
+    if (instance->master && instance->bound_until == NEVER)
+        warn_of_bound_flows(instance);
 }
 
 msec_t vip_config_run(struct vip_config *config, msec_t now)
@@ -594,11 +664,12 @@ json_t *vip_config_save(const struct vip_config *config)
     for_each_instance (instance, config) {
         const struct instance_settings *settings = instance->settings;
         const struct vrrp_vip_link *link = &instance->report.vip_link;
-        json_list_add(
-            &saved, json_pack("{s:i, s:s, s:i, s:o, s:I, s:b}", "vrid", settings->vrid, "firstVIP",
-                              IP_TEXT(&settings->virtual_ips[0].ip), "ifindex", link->ifindex,
-                              "interface", text_to_json(link->name), "lingerUntil",
-                              (json_int_t)instance->linger_until, "loopBack", instance->loop_back));
+        json_list_add(&saved,
+                      json_pack("{s:i, s:s, s:i, s:o, s:I, s:b, s:b}", "vrid", settings->vrid,
+                                "firstVIP", IP_TEXT(&settings->virtual_ips[0].ip), "ifindex",
+                                link->ifindex, "interface", text_to_json(link->name), "lingerUntil",
+                                (json_int_t)instance->linger_until, "loopBack", instance->loop_back,
+                                "tracked", true));
     }
     return saved;
 }
@@ -613,6 +684,9 @@ static void restore(struct vip_config *config, const json_t *saved)
                 continue;
             instance->linger_until = json_number_at(item, "lingerUntil");
             instance->loop_back = json_flag_at(item, "loopBack");
+            /* Its own connections are unknown to conntrack, and would go to the previous holder. */
+            if (config->redirect.optional && !json_flag_at(item, "tracked"))
+                flows_inherit(config->parts->flows, instance->settings, &(struct ip){0});
         }
     }
 }

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "conntrack/watch.h"
 #include "flows/flows.h"
 #include "nft/nft.h"
 #include "spec/spec.h"
@@ -12,6 +13,7 @@
 #include "spread/table.h"
 #include "vip/event_queue.h"
 #include "vip/inquiry.h"
+#include "vip/listeners.h"
 #include "vip/reconciler.h"
 
 #include <sys/utsname.h>
@@ -29,6 +31,8 @@ struct vip_parts {
     struct node_channel *node_channel;
     struct nft *nft;
     struct reconciler *reconciler;
+    struct conntrack_watch *conntrack;
+    struct listeners *listeners;
     struct vip_config *config; /* the one in force */
     struct async *wakeup;      /* leads to vip_config_run */
     struct event_queue events;
@@ -79,6 +83,8 @@ struct vip_instance {
 
     /* For flows/. */
     bool holding; /* master, with every VIP in the kernel and announced */
+    /* Until then peers get no address to forward to, since sockets here have a VIP as theirs. */
+    msec_t bound_until;
     struct ip holder;
     struct ip peers[MAX_PEERS]; /* heard on the channel */
     size_t peer_count;
@@ -99,7 +105,9 @@ struct vip_config {
     bool check_vip;
     enum algorithm algorithm;
     msec_t affinity_ttl;
-    bool external; /* it leads to a balancer that reports no flows */
+    bool external;
+    uint16_t shared_port; /* the API's, if the VIP has it too and no balancer; else 0 */
+    struct conntrack_scope scope;
     struct utsname system;
     char digest[17];
 

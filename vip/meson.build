@@ -10,6 +10,7 @@ sources += files(
   'labels.c',
   'link_view.c',
   'node_channel.c',
+  'listeners.c',
   'paths.c',
   'readiness.c',
   'reconciler.c',

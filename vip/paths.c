@@ -73,14 +73,15 @@ static void add_endpoint(struct path_view *view, const struct ip *ip, struct nft
     view->target.endpoints[view->target.count++] = (struct endpoint){*ip, port.vip};
 }
 
-/* Each port and each VIP once. Without the redirect, a backup answers only at its own address. */
+/* Each port and each VIP once. Where the redirect may give way, so would a backup's answer for the
+ * VIP. It is checked at its own address. */
 static void list_endpoints(const struct vip_instance *instance, struct path_view *view)
 {
     const struct nft_settings *redirect = &instance->config->redirect;
     const struct prefix *vips = instance->settings->virtual_ips;
     struct nft_port first = {instance->config->vip_port, instance->config->vip_port};
 
-    view->target.holder_only = redirect->port_count == 0;
+    view->target.holder_only = redirect->optional;
     if (view->target.holder_only)
         add_endpoint(view, &instance->report.vips[0].target, first);
     else

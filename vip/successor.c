@@ -126,11 +126,13 @@ static void start_probe(struct successor *successor, const struct vip_instance *
         free(probe);
 }
 
-static int check_ports(const struct nft_settings *redirect, const struct question *question,
+static int check_ports(const struct vip_config *config, const struct question *question,
                        struct error *cause)
 {
-    if (redirect->port_count == 0)
-        return error_set(cause, -ENOTSUP, "forwards nothing, since it has disableLoadBalancer");
+    const struct nft_settings *redirect = &config->redirect;
+    if (!nft_redirects(config->parts->nft))
+        return error_set(cause, -ENOTSUP,
+                         "forwards nothing, since its kernel lacks nftables or NAT");
     for (size_t i = 0; i < question->port_count; i++) {
         size_t j = 0;
         while (j < redirect->port_count && redirect->ports[j].vip != question->ports[i])
@@ -168,7 +170,7 @@ static int check_forwarding(struct successor *successor, struct vip_instance *in
     const struct flows_standing replica =
         flows_standing(parts->flows, instance->settings, &instance->inbox.asker);
 
-    int result = check_ports(&instance->config->redirect, question, cause);
+    int result = check_ports(instance->config, question, cause);
     if (result < 0)
         return result;
     if (replica.stream != question->stream || replica.version < question->version)

@@ -53,6 +53,7 @@ struct vip_operation {
 struct vip {
     struct loop_thread *thread;
     struct vip_parts parts;
+    struct listeners listeners;
     bool live; /* the kernel's state is ours to remove */
 
     pthread_mutex_t lock;
@@ -309,12 +310,30 @@ static void start_protocols(void *context)
         call->result = node_channel_new(&parts->node_channel, loop, parts, call->error);
 }
 
-static int start_parts(struct vip *vip, const json_t *saved, struct error *error)
+static void on_flow_changed(void *context, const struct flow *flow, bool open)
+{
+    vip_note_flow(context, flow, open);
+}
+
+static int start_watching(struct vip *vip, uv_loop_t *loop, struct error *error)
+{
+    struct vip_parts *parts = &vip->parts;
+    const struct conntrack_watch_events events = {vip, on_flow_changed, parts->wakeup};
+    parts->listeners = &vip->listeners;
+    if (listeners_open(parts->listeners, loop, parts->wakeup) < 0)
+        return error_no_memory(error);
+    listeners_look(parts->listeners, parts->config->shared_port);
+    return conntrack_watch_new(&parts->conntrack, &events, error);
+}
+
+static int start_parts(struct vip *vip, uv_loop_t *loop, const json_t *saved, struct error *error)
 {
     struct vip_parts *parts = &vip->parts;
     int result = loop_thread_start(&vip->thread, "election", error);
     if (result >= 0)
         result = on_thread(open_wakeups, (struct vip_call){vip, .error = error});
+    if (result >= 0)
+        result = start_watching(vip, loop, error);
     if (result >= 0)
         result = nft_new(&parts->nft, json_object_get(saved, "nft"), parts->wakeup, error);
     if (result >= 0)
@@ -373,7 +392,7 @@ int vip_start(struct vip **started, uv_loop_t *loop, const struct spec *spec,
     if (result < 0 || !vip->parts.config)
         result = error_system(error, result < 0 ? result : -ENOMEM, "cannot start the election");
     else
-        result = start_parts(vip, saved, error);
+        result = start_parts(vip, loop, saved, error);
     if (result >= 0)
         result = saved ? start_after_upgrade(vip, error) : start_afresh(vip, error);
     if (result < 0) {
@@ -420,7 +439,10 @@ void vip_free(struct vip *vip)
     if (vip->live)
         reconciler_withdraw(vip->parts.reconciler);
     if (vip->thread) {
+        conntrack_watch_stop(vip->parts.conntrack);
         loop_thread_call(vip->thread, stop_protocols, vip);
+        conntrack_watch_free(vip->parts.conntrack);
+        listeners_close(&vip->listeners);
         reconciler_free(vip->parts.reconciler);
         (vip->live ? nft_free : nft_abandon)(vip->parts.nft);
         loop_thread_call(vip->thread, close_wakeups, vip);
@@ -481,6 +503,8 @@ static void check_readiness(void *context)
         readiness_pend(call->readiness, "the new rules wait for nftables, which is busy");
     else if (result < 0)
         readiness_fail(call->readiness, "%s", error.message);
+    if (conntrack_watch_check(vip->parts.conntrack) == -EINPROGRESS)
+        readiness_pend(call->readiness, "the open connections are being read from conntrack");
     vip_config_check_readiness(vip->parts.config, call->readiness);
     spread_check_readiness(vip->parts.config, call->readiness);
 }
@@ -505,6 +529,11 @@ static void describe(void *context)
 int vip_describe(struct vip *vip, json_t *status)
 {
     return on_thread(describe, (struct vip_call){vip, .output = status});
+}
+
+void vip_describe_connections(struct vip *vip, json_t **list)
+{
+    conntrack_watch_describe(vip->parts.conntrack, list);
 }
 
 static void check_agreement(void *context)
@@ -604,6 +633,8 @@ static void begin_reload(void *context)
 void vip_reload(struct vip *vip, const struct spec *spec, vip_done_fn done, void *context)
 {
     struct vip_config *config = vip_config_new(spec, &vip->parts);
+    if (config)
+        listeners_look(&vip->listeners, config->shared_port);
     submit(begin_reload, (struct vip_call){vip, .config = config}, done, context);
 }
 

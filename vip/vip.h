@@ -36,6 +36,8 @@ int vip_rules_outcome(struct vip *vip, uint64_t serial, struct error *error);
 void vip_check_readiness(struct vip *vip, struct readiness *readiness);
 /* Adds "instances", "channel" and "spread" to the status. */
 int vip_describe(struct vip *vip, json_t *status);
+/* Adds those that conntrack has told of, as json_list_add does. */
+void vip_describe_connections(struct vip *vip, json_t **list);
 
 /* Moves every VIP held here to `to`, or to the best peer if that is unset; see handover.h. */
 void vip_hand_over(struct vip *vip, const struct ip *to, bool force, vip_done_fn done,

@@ -161,6 +161,19 @@ static void check_exchange(struct doctor *doctor, const struct instance_link *li
     }
 }
 
+static void check_optional_redirect(struct doctor *doctor, struct test_packet packet,
+                                    const struct endpoint *local)
+{
+    struct filter_block block;
+    packet.translated = *local;
+    if (filter_find_block(&block, &packet) > 0)
+        doctor_report(doctor, WARNING, "firewall",
+                      TEXT("the firewall admits clients to the VIP but not to %s, by %s, so their "
+                           "connections cannot be handed over",
+                           ENDPOINT_TEXT(local), describe_block(&block).text),
+                      opening_command(&block, &packet).text);
+}
+
 static void check_clients(struct doctor *doctor, const struct instance_link *link,
                           struct test_packet packet, uint16_t port)
 {
@@ -168,11 +181,13 @@ static void check_clients(struct doctor *doctor, const struct instance_link *lin
     const struct fault fault = {FAULT_CLIENTS_BLOCKED, link->interface.source};
     packet.protocol = IPPROTO_TCP;
     packet.destination = (struct endpoint){link->instance->virtual_ips[0].ip, port};
-    if (!spec_redirects(spec)) {
-        check_packet(doctor, &packet, TEXT("the API port (TCP %u)", port), fault);
+    const struct endpoint local = {link->address, spec_local_port(spec, port)};
+    if (!spec_needs_redirect(spec)) {
+        if (!check_packet(doctor, &packet, TEXT("the API port (TCP %u)", port), fault))
+            check_optional_redirect(doctor, packet, &local);
         return;
     }
-    packet.translated = (struct endpoint){link->address, spec_local_port(spec, port)};
+    packet.translated = local;
     check_packet(doctor, &packet,
                  TEXT("the VIP's port %u, redirected to the %s port (TCP %u),", port,
                       spec->disable_load_balancer ? "API" : "proxy", packet.translated.port),

@@ -185,9 +185,8 @@ void doctor_check_sysctls(struct doctor *doctor, const struct instance_link *lin
 {
     check_vrf(doctor, link->interface.ifindex, "raw", "it hears no adverts");
     check_vrf(doctor, link->interface.ifindex, "udp", "it does not hear its peers");
-    if (doctor->spec->disable_load_balancer)
-        return;
-    check_vrf(doctor, link->vip_link.ifindex, "tcp", "clients are refused");
+    if (!doctor->spec->disable_load_balancer)
+        check_vrf(doctor, link->vip_link.ifindex, "tcp", "clients are refused");
     check_reverse_path(doctor, link);
 }
 
@@ -199,7 +198,7 @@ void doctor_check_host(struct doctor *doctor)
     if (doctor_has_no_daemon(doctor))
         check_ports(doctor);
     check_conntrack(doctor);
-    if (spec_redirects(spec))
+    if (spec_needs_redirect(spec))
         check_modules(doctor);
     if (!spec->disable_load_balancer && spec->external.type == EXTERNAL_NONE)
         check_descriptors(doctor);

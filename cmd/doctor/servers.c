@@ -276,8 +276,9 @@ void doctor_check_direct_path(struct doctor *doctor, const struct instance_link 
     listening_find(&listening, spec->api_port);
     for (size_t i = 0; listening.count > 0 && i < link->instance->virtual_ip_count; i++) {
         const struct ip *vip = &link->instance->virtual_ips[i].ip;
-        struct endpoint arrival = {spec_redirects(spec) ? link->address : *vip, spec->api_port};
-        if (listening_covers(&listening, &arrival.ip))
+        const struct endpoint arrival = {link->address, spec->api_port};
+        if (listening_covers(&listening, &arrival.ip) ||
+            (spec->vip_port == spec->api_port && listening_covers(&listening, vip)))
             continue;
         doctor_report(
             doctor, PROBLEM, "backend",

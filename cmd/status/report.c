@@ -371,12 +371,16 @@ int report_status(const struct terminal *terminal, const json_t *status)
     return result;
 }
 
-static void add_bytes(struct text_table *table, long long bytes)
+static void add_bytes(struct text_table *table, const json_t *object, const char *key)
 {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
-    double amount = (double)bytes;
+    double amount = (double)json_number_at(object, key);
     size_t unit = 0;
 
+    if (!json_object_get(object, key)) {
+        table_add(table, PLAIN, "%s", "");
+        return;
+    }
     for (; amount >= 1024 && unit + 1 < ARRAY_SIZE(units); unit++)
         amount /= 1024;
     table_add(table, PLAIN, "%.*f %s", unit ? 1 : 0, amount, units[unit]);
@@ -407,8 +411,8 @@ int report_connections(const struct terminal *terminal, const json_t *connection
         add_field(&table, sorted[i], "backend");
         table_add(&table, PLAIN, "%s", duration_of(sorted[i], "ageMs").text);
         table_add(&table, PLAIN, "%s", duration_of(sorted[i], "idleMs").text);
-        add_bytes(&table, json_number_at(sorted[i], "bytesFromClient"));
-        add_bytes(&table, json_number_at(sorted[i], "bytesToClient"));
+        add_bytes(&table, sorted[i], "bytesFromClient");
+        add_bytes(&table, sorted[i], "bytesToClient");
     }
     free((void *)sorted);
     return table_finish(&table, terminal, "");

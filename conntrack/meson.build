@@ -1,0 +1,1 @@
+sources += files('events.c', 'table.c', 'watch.c')

@@ -1,0 +1,312 @@
+"""Waking and handover where HAProxy, nginx or the API server itself accepts the connections."""
+
+import signal
+import socket
+import struct
+import subprocess
+
+import pytest
+
+from inttest.harness import (ROOT, VIP, VIP6, Cluster, Stream, Traffic, ask_name, holds_for,
+                             make_spec, wait_until)
+from inttest.test_external import Balancer, start_cluster
+from inttest.test_handover_checks import assert_forced, assert_refused, wait_for_peers
+from inttest.test_paths import firewall, instance
+from inttest.test_waking import assert_woken, flows, wait_until_mirrored
+
+DIRECT = {"disableLoadBalancer": True}
+EVENTS = "net.netfilter.nf_conntrack_events"
+slow = pytest.mark.slow
+
+
+def start(lab, mode, vip=VIP, count=2):
+    """The cluster, and its holder."""
+    hosts = lab.controllers[:count]
+    if mode == "direct":
+        cluster = lab.cluster(make_spec(vip, keepalived=DIRECT), hosts)
+    else:
+        backends = [lab.server(lab.worker).endpoint]
+        cluster = Cluster(start_cluster(lab, mode, hosts, vip, backends=backends)[1], {}, vip)
+    wait_for_peers(cluster.daemons.values())
+    wait_until(lambda: ask_name(lab.client, vip))
+    return cluster, cluster.settle()
+
+
+def lone_holder(lab, **options):
+    lab.server(lab.c1)
+    daemon = lab.daemon(lab.c1, make_spec(keepalived=DIRECT), **options)
+    wait_until(lambda: ask_name(lab.client, timeout=1))
+    return daemon
+
+
+def wait_for_own(daemon, count):
+    wait_until(lambda: flows(daemon)["own"] == count, f"{count} flows")
+
+
+def listed(daemon):
+    return daemon.cli("connections", "--json").json()
+
+
+def server_sockets(host):
+    """The local addresses of the API server's connections."""
+    lines = host.run("ss -Htn state established sport 6443").stdout.splitlines()
+    return [line.split()[2].replace("::ffff:", "").rsplit(":", 1)[0].strip("[]") for line in lines]
+
+
+def abort(connection):
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    connection.close()
+
+
+@pytest.mark.parametrize("mode, vip", [
+    ("direct", VIP), ("direct", VIP6), ("haproxy", VIP), ("nginx", VIP6),
+    pytest.param("haproxy", VIP6, marks=slow), pytest.param("nginx", VIP, marks=slow)])
+def test_connections_outlast_a_handover_and_upgrades_and_are_woken(lab, mode, vip):
+    cluster, first = start(lab, mode, vip)
+    second, = cluster.others(first)
+    old, new = cluster.daemons[first], cluster.daemons[second]
+    left = [Stream(lab.client, vip) for _ in range(5)]
+
+    with Traffic(lab.client, vip) as traffic:
+        old.cli("upgrade")
+        assert old.cli("handover").stdout.count(";") == 0
+        traffic.wait_for_progress()
+        for daemon in old, new:
+            daemon.cli("upgrade")
+        traffic.wait_for_progress()
+    assert not traffic.failed and not traffic.broken
+    assert second.has_address(vip) and all(stream.works() for stream in left)
+
+    left.pop().close()
+    silent = [Stream(lab.client, vip) for _ in range(5)]
+    wait_until(lambda: (len(listed(old)), len(listed(new))) == (len(left), len(silent)))
+    wait_until(lambda: flows(old)["mirrored"] >= len(silent) and flows(new)["own"] == len(silent),
+               timeout=30)
+    second.power_cut()
+    assert_woken(silent)
+    assert all(stream.works() for stream in left)
+
+
+def test_a_flow_lasts_from_its_syn_until_tcp_is_done(lab):
+    daemon = lone_holder(lab)
+    wait_for_own(daemon, 0)
+
+    with lab.switch.drop("tcp sport 6443", to=lab.client):
+        opening = lab.client.socket()
+        opening.setblocking(False)
+        opening.connect_ex((VIP, 6443))
+        wait_for_own(daemon, 1)
+    client = "{}:{}".format(*opening.getsockname())
+    entry, = listed(daemon)
+    assert (entry["client"], entry["service"], entry["backend"]) == (
+        client, f"{VIP}:6443", f"{lab.c1.address}:6443")
+    assert client in daemon.cli("connections").stdout
+    opening.close()
+    wait_for_own(daemon, 0)
+
+    stream = Stream(lab.client)
+    with firewall(lab.c1, rule="tcp flags fin drop", hook="output", priority=-300):
+        stream.socket.shutdown(socket.SHUT_WR)
+        holds_for(lambda: flows(daemon)["own"] == 1, 0.5)
+    wait_for_own(daemon, 0)
+
+    stream = Stream(lab.client)
+    wait_for_own(daemon, 1)
+    abort(stream.socket)
+    wait_for_own(daemon, 0)
+
+
+def test_refused_connections_and_a_port_that_is_used_again(lab):
+    daemon = lab.daemon(lab.c1, make_spec(keepalived=DIRECT))
+    wait_until(lambda: lab.c1.has_address(VIP))
+    with pytest.raises(ConnectionRefusedError):
+        ask_name(lab.client)
+    with lab.c1.socket() as listener:
+        listener.bind(("", 6443))
+        listener.listen()
+        for _ in range(3):
+            wait_for_own(daemon, 0)
+            with lab.client.socket() as client:
+                client.settimeout(10)
+                client.bind(("", 20000))
+                client.connect((VIP, 6443))
+                wait_for_own(daemon, 1)
+                abort(listener.accept()[0])
+                with pytest.raises(ConnectionResetError):
+                    client.recv(1)
+
+
+def test_only_connections_to_the_vip_that_end_here_count(lab):
+    cluster, holder = start(lab, "direct")
+    backup, = cluster.others(holder)
+    backup.sysctl("net.ipv4.ip_forward", 1)
+    backup.sysctl("net.ipv4.conf.all.send_redirects", 0)
+    backup.sysctl("net.ipv4.conf.eth0.send_redirects", 0)
+    lab.worker.ip(f"route add {VIP} via {backup.address}")
+    streams = [Stream(backup), Stream(lab.worker), Stream(lab.client, holder.address)]
+    wait_until_mirrored(cluster, holder, 2)
+
+    cluster.daemons[backup].cli("upgrade")
+    checks = instance(cluster.daemons[backup])["checks"]["passed"]
+    wait_until(lambda: instance(cluster.daemons[backup])["checks"]["passed"] > checks + 2)
+    assert [len(listed(cluster.daemons[host])) for host in (holder, backup)] == [2, 0]
+    assert all(stream.works() for stream in streams)
+
+
+def test_a_restarted_daemon_finds_the_connections(lab):
+    # Another program's NAT, such as kube-proxy's, keeps the translations going meanwhile.
+    lab.c1.run("nft -f -", stdin="table inet other { chain other { type nat hook prerouting "
+               "priority 0; tcp dport 1 redirect; }; }")
+    daemon = lone_holder(lab)
+    streams = [Stream(lab.client) for _ in range(3)]
+    daemon.kill()
+    streams.append(wait_until(lambda: Stream(lab.client, lab.c1.address)))
+    daemon.start()
+    wait_for_own(daemon, 3)
+    wait_until(lambda: lab.c1.has_address(VIP))
+    assert all(stream.works() for stream in streams)
+    streams[0].close()
+    wait_for_own(daemon, 2)
+
+
+@slow
+def test_events_that_overflow_are_made_up_for(lab):
+    daemon = lone_holder(lab, args=["--log-level", "debug"])
+    early = Stream(lab.client)
+    wait_for_own(daemon, 1)
+    daemon.signal(signal.SIGSTOP)
+    for number in range(30000):
+        # The VIP's lease runs out meanwhile.
+        if number % 1000 == 0:
+            lab.c1.ip(f"address replace {VIP}/24 dev eth0 valid_lft 5 preferred_lft 5")
+        abort(lab.client.connect(VIP))
+    late = [Stream(lab.client) for _ in range(2)]
+    early.close()
+    daemon.signal(signal.SIGCONT)
+    wait_until(lambda: "events were lost" in daemon.log())
+    wait_until(lambda: {entry["client"] for entry in listed(daemon)} == {
+        "{}:{}".format(*stream.socket.getsockname()) for stream in late})
+    wait_for_own(daemon, 2)
+
+
+def test_the_loser_of_a_split_brain_resets_its_sockets(lab):
+    cluster, first = start(lab, "direct", count=3)
+    with lab.switch.partition([first, lab.worker], cluster.others(first)):
+        wait_until(lambda: len(cluster.holders()) == 2)
+        stream = wait_until(lambda: Stream(lab.worker))
+        wait_for_own(cluster.daemons[first], 1)
+    assert_woken([stream])
+    wait_until(lambda: not server_sockets(first) and not listed(cluster.daemons[first]))
+    assert lab.worker.address not in first.run("conntrack -L").stdout
+    assert ask_name(lab.client, first.address) == first.name
+
+
+def test_a_listener_on_the_vip_keeps_its_clients(lab):
+    hosts = lab.controllers[:2]
+    for host in hosts:
+        host.sysctl("net.ipv4.ip_nonlocal_bind", 1)
+    cluster = lab.cluster(make_spec(keepalived=DIRECT), hosts, servers=False)
+    for host in hosts:
+        lab.server(host, address=VIP)
+    wait_for_peers(cluster.daemons.values())
+    holder = cluster.settle()
+    other, = cluster.others(holder)
+    stream = wait_until(lambda: Stream(lab.client))
+    wait_until_mirrored(cluster, holder, 1)
+
+    assert_refused(cluster.daemons[holder], stream, "ends on the VIP itself")
+    assert_forced(cluster.daemons[holder], other, "ends on the VIP itself")
+    assert_woken([stream])
+    wait_until(lambda: not server_sockets(holder))
+
+    stream = wait_until(lambda: Stream(lab.client))
+    wait_until_mirrored(cluster, other, 1)
+    other.power_cut()
+    assert_woken([stream])
+
+
+@pytest.mark.parametrize("vip, verdict", [(VIP, "drop"), (VIP6, "reject with tcp reset")])
+def test_a_firewall_that_admits_clients_to_the_vip_alone(lab, vip, verdict):
+    ip, worker = ("ip", lab.worker.address) if vip == VIP else ("ip6", lab.worker.address6)
+    rule = f"{ip} saddr != {worker} {ip} daddr != {vip} tcp dport 6443 {verdict}"
+    lab.server(lab.c1)
+    daemon = lab.daemon(lab.c1, make_spec(vip, keepalived=DIRECT))
+    wait_until(lambda: ask_name(lab.client, vip))
+    with firewall(lab.c1, rule=rule):
+        if verdict != "drop":
+            wait_until(lambda: ask_name(lab.client, vip))
+        streams = [Stream(host, vip) for host in (lab.client, lab.client, lab.worker)]
+        own = lab.c1.address if vip == VIP else lab.c1.address6
+        assert sorted(server_sockets(lab.c1)) == sorted([vip, vip, own])
+        wait_for_own(daemon, len(streams))
+        wait_until(lambda: "firewall" in daemon.warnings(), "a warning")
+
+
+def test_the_doctor_names_a_firewall_that_admits_the_vip_alone(lab):
+    daemon = lone_holder(lab)
+    with firewall(lab.c1, rule=f"ip daddr != {VIP} tcp dport 6443 drop"):
+        said = daemon.cli("doctor", "-c", daemon.spec_path, check=False).stdout
+    assert "cannot be handed over" in said
+
+
+def test_a_kernel_without_netfilter_still_holds_the_vip(lab):
+    shim = lab.directory / "no_netfilter.so"
+    subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", shim,
+                    ROOT / "inttest/harness/no_netfilter.c"], check=True)
+    holder = lone_holder(lab)
+    lab.server(lab.c2)
+    bare = lab.daemon(lab.c2, make_spec(keepalived=DIRECT),
+                      env={"LD_PRELOAD": str(shim), "ASAN_OPTIONS": "verify_asan_link_order=0"})
+    wait_for_peers([holder, bare])
+    assert "lacks nftables" in bare.warnings() and "nf_conntrack_netlink" in bare.warnings()
+    bare.reload(make_spec(keepalived=DIRECT, failover={"detectAfter": "1s"}))
+    bare.cli("wait")
+
+    stream = Stream(lab.client)
+    assert_refused(holder, stream, "its kernel lacks nftables")
+    assert_forced(holder, lab.c2, "its kernel lacks nftables")
+    assert_woken([stream])
+    assert_refused(bare, Stream(lab.client), "ends on the VIP itself")
+
+
+@pytest.mark.parametrize("mode, cause", [
+    ("direct", "ends on the VIP itself"), ("haproxy", "the external balancer has 1 open")])
+def test_without_events_a_handover_is_refused(lab, mode, cause):
+    for host in lab.controllers:
+        host.sysctl(EVENTS, 0)
+    cluster, holder = start(lab, mode)
+    daemon = cluster.daemons[holder]
+    assert EVENTS in daemon.warnings()
+    with Stream(lab.client) as stream:
+        assert_refused(daemon, stream, cause)
+    wait_until(lambda: daemon.cli("handover"))
+
+
+def test_reloads_between_the_three_kinds_keep_the_table_right(lab):
+    backends = [lab.server(lab.worker).endpoint]
+    daemon = lone_holder(lab)
+    balancer = Balancer(lab.c1, "haproxy")
+    direct = Stream(lab.client)
+    wait_for_own(daemon, 1)
+
+    daemon.reload(make_spec(backends=backends))
+    proxied = wait_until(lambda: Stream(lab.client))
+    wait_for_own(daemon, 2)
+    assert proxied.server == "worker" and len(listed(daemon)) == 2
+
+    daemon.reload(make_spec(backends=backends, external=balancer.settings()), check=False)
+    balancer.start()
+    assert_woken([proxied])
+    external = wait_until(lambda: Stream(lab.client))
+    wait_for_own(daemon, 2)
+
+    daemon.reload(make_spec(keepalived=DIRECT))
+    assert ask_name(lab.client) == "c1" and direct.works() and external.works()
+    external.close()
+    wait_for_own(daemon, 1)
+
+    balancer.kill()
+    daemon.reload(make_spec(backends=backends))
+    direct.close()
+    wait_for_own(daemon, 0)
+    assert listed(daemon) == []
