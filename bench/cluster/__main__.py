@@ -14,7 +14,8 @@ from bench.proxy.report import machine, record
 from inttest.harness import ROOT
 
 from . import many, report, stand
-from .clusters import DIRECT, HOLDER, KERNEL, SPREAD, Cluster, Cplb, Direct, Keepalived
+from .clusters import (DIRECT, HOLDER, KERNEL, MULTIPATH, SPREAD, Cluster, Cplb, Direct, Keepalived,
+                       Multipath)
 from .loads import LOADS
 
 PAGE, README = ROOT / "docs" / "performance.md", ROOT / "README.md"
@@ -27,7 +28,8 @@ BUILDS: dict[str, tuple[str, Callable[..., Cluster]]] = {
     "holder": (HOLDER, Cplb),
 }
 CONTENDERS: dict[str, tuple[str, Callable[..., Cluster]]] = {
-    **BUILDS, **{peer.lower(): (peer, Keepalived) for peer in PEERS}, "direct": (DIRECT, Direct)}
+    **BUILDS, **{peer.lower(): (peer, Keepalived) for peer in PEERS},
+    "direct": (DIRECT, Direct), "multipath": (MULTIPATH, Multipath)}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -35,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--loads", nargs="+", choices=LOADS, default=list(LOADS))
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS),
                         help="kernel is spread without the proxy, holder is cplb without spread, "
-                             "and direct is no balancer")
+                             "and direct and multipath have no balancer")
     parser.add_argument("--parts", nargs="+", choices=TITLES,
                         help="default: both, or throughput if loads or contenders are chosen")
     parser.add_argument("--rounds", type=int, default=7, metavar="N", help="default: %(default)s")

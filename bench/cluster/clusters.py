@@ -15,7 +15,8 @@ from bench.proxy.usage import family
 from bench.proxy.web import WebServer
 from inttest.harness import API_PORT, VIP, Lab, NamespaceHost, Process, wait_until
 
-SPREAD, KERNEL, HOLDER, DIRECT = "spread", "spread, no proxy", "no spread", "no balancer"
+SPREAD, KERNEL, HOLDER = "spread", "spread, no proxy", "no spread"
+DIRECT, MULTIPATH = "no balancer", "no balancer, multipath"
 
 
 @dataclass
@@ -67,7 +68,7 @@ class Cluster(ABC):
 
 
 class Direct(Cluster):
-    """The client divides its connections among the backends."""
+    """Each process of the load has one backend to itself."""
 
     def balancers(self) -> list[Process]:
         return []
@@ -77,6 +78,24 @@ class Direct(Cluster):
 
     def entrant(self) -> Entrant:
         return Entrant(self.name, self, [(host.address, API_PORT) for host in self.hosts])
+
+
+class Multipath(Direct):
+    """Each process reaches every backend at one address, as through a VIP, by the client's route.
+
+    A socket keeps its route, so this adds nothing to the work for a packet.
+    """
+
+    def __init__(self, lab: Lab, name: str) -> None:
+        super().__init__(lab, name)
+        for host in self.hosts:
+            host.ip(f"address add {VIP}/32 dev lo")
+        lab.client.sysctl("net.ipv4.fib_multipath_hash_policy", 1)  # by ports too
+        hops = " ".join(f"nexthop via {host.address}" for host in self.hosts)
+        lab.client.ip(f"route add {VIP}/32 {hops}")
+
+    def entrant(self) -> Entrant:
+        return Cluster.entrant(self)
 
 
 class Cplb(Cluster):
