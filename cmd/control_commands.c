@@ -113,11 +113,24 @@ static struct spec *load_for_cleanup(const struct arguments *arguments)
     return spec;
 }
 
+/* systemd tells ExecStopPost how the service ended. After these it starts the daemon again. */
+static bool awaits_restart(const struct spec *spec)
+{
+    const char *result = getenv("SERVICE_RESULT");
+    return spec->spread && spec->disable_load_balancer && result &&
+           (strcmp(result, "signal") == 0 || strcmp(result, "core-dump") == 0 ||
+            strcmp(result, "watchdog") == 0);
+}
+
 static int run_cleanup(const struct arguments *arguments)
 {
     AUTO_SPEC struct spec *spec = load_for_cleanup(arguments);
     if (!spec)
         return EXIT_FAILURE;
+    if (awaits_restart(spec)) {
+        puts("nothing was removed, since the kernel serves the open connections until the restart");
+        return EXIT_SUCCESS;
+    }
 
     /* With the lock in hand no daemon is there to lose its VIP, nor can one start. */
     struct error error;

@@ -259,6 +259,9 @@ static void report_parts(const struct terminal *terminal, const json_t *status)
     if ((part = json_object_get(status, "discovery")))
         terminal_line(terminal, PLAIN, "Discovery  %s%s", json_text_at(part, "state"),
                       cause_of(part).text);
+    if ((part = json_object_get(status, "spread")))
+        terminal_line(terminal, PLAIN, "Spread     %s%s",
+                      json_flag_at(part, "active") ? "active" : "inactive", cause_of(part).text);
     if ((part = json_object_get(status, "proxy")))
         terminal_line(terminal, PLAIN,
                       "Proxy      %s, %s, %lld of %lld connections, %lld refused, %lld failed",

@@ -64,7 +64,7 @@ static const struct metric {
     {"channel_dropped_total", ONCE, AS_REASONS, "channel.dropped", "Peer messages dropped."},
     {"flows_mirrored", ONCE, AS_NUMBER, "channel.flows.mirrored", "Peers' connections known here."},
     {"flows_forwarded", ONCE, AS_NUMBER, "channel.flows.forwarded",
-     "Connections forwarded to a former holder."},
+     "Connections forwarded to the peer that serves them."},
     {"flows_woken_total", ONCE, AS_NUMBER, "channel.flows.woken", "Clients told to reconnect."},
 
     {"backend_state", PER_BACKEND, AS_CHOICE, "state", "1 for the backend's state.",
@@ -91,6 +91,8 @@ static const struct metric {
     {"proxy_received_bytes_total", ONCE, AS_NUMBER, "proxy.bytesFromClients",
      "Bytes from clients."},
     {"proxy_sent_bytes_total", ONCE, AS_NUMBER, "proxy.bytesToClients", "Bytes to clients."},
+    {"spread_active", ONCE, AS_NUMBER, "spread.active",
+     "1 if this node takes part in spreading new connections."},
     {"rebalance_skew_ratio", ONCE, AS_NUMBER, "rebalance.skew",
      "How far the fullest backend is over its share."},
     {"rebalance_excess_connections", ONCE, AS_NUMBER, "rebalance.excess",
