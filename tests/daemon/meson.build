@@ -1,7 +1,8 @@
 unit_tests += ['daemon/failure_test.c', 'daemon/metrics_test.c']
 unit_tests += ['daemon/balancer_test.c', 'daemon/candidate_test.c', 'daemon/trial_test.c']
 unit_tests += ['daemon/notify_test.c', 'daemon/verdict_test.c']
-fuzz_targets += ['daemon/control_fuzz.c']
+unit_tests += ['daemon/cluster_policy_test.c', 'daemon/cluster_sync_test.c']
+fuzz_targets += ['daemon/cluster_fuzz.c', 'daemon/control_fuzz.c']
 
 wraps = []
 foreach name : '''
