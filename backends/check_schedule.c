@@ -32,7 +32,8 @@ static enum share_role role_of(const struct pool *pool, const struct backend *ba
 {
     bool good = health_is_good(&backend->ports[OWN_PORT].health);
 
-    if (backend_is_vacated(pool, backend))
+    /* Unless they are to leave this node, its clients need somewhere to go. */
+    if (backend_is_vacated(pool, backend) && (pool->vacating || pool_has_good_backend(pool)))
         return SHARE_VACATED;
     if (backend->drained)
         return SHARE_LEAVING;

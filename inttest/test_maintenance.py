@@ -77,7 +77,7 @@ def test_a_backups_server_is_emptied_through_the_holder_and_it_can_be_removed(la
     wait_until(lambda: in_maintenance(cluster.daemons[holder]) == {backup.address: False})
 
 
-@pytest.mark.parametrize("direct", [False], ids=["proxy"])
+@pytest.mark.parametrize("direct", [False, True], ids=["proxy", "direct"])
 def test_with_spread_each_node_is_counted_drained_and_taken_out(lab, direct):
     cluster = lab.cluster(make_spec(spread=True, health=TCP,
                                     keepalived={"disableLoadBalancer": direct}))

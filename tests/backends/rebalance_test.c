@@ -1,4 +1,5 @@
 /* The rebalancer with the pool's steering, in virtual time. */
+#include "backends/pool_cluster.h"
 #include "tests/backends/world.h"
 #include "tests/suite.h"
 
@@ -159,6 +160,59 @@ START_TEST(a_drain_waits_for_somewhere_to_go)
 }
 END_TEST
 
+static void begin_maintenance(int server)
+{
+    struct endpoint address = world_address(server);
+
+    pool_set_cluster_drains(world.pool, &address, DRAIN_MAINTENANCE, world.now);
+}
+
+static const struct {
+    size_t clients;
+    msec_t early, late;
+} vacated[] = {{100, SECONDS(1), SECONDS(6)}, {1000, SECONDS(19), SECONDS(24)}};
+
+START_TEST(maintenance_empties_a_backend_in_seconds_under_the_cap)
+{
+    pile_up(world_defaults(), "ABC", 3 * vacated[_i].clients, 1);
+    begin_maintenance(B);
+    world_run(&world, vacated[_i].early);
+    ck_assert_uint_gt(world_load(&world, B), 0);
+    world_run(&world, vacated[_i].late - vacated[_i].early);
+    ck_assert_uint_eq(world_load(&world, B), 0);
+    ck_assert_uint_eq(world.resets[RESET_SHED], vacated[_i].clients);
+}
+END_TEST
+
+START_TEST(maintenance_waits_for_somewhere_to_go)
+{
+    pile_up(world_defaults(), "A", 30, 1);
+    world.servers[A] = world.servers[B] = world.servers[C] = UNREADY;
+    world_run(&world, SECONDS(10));
+    begin_maintenance(A);
+    world_run(&world, MINUTES(1));
+    ck_assert_uint_eq(world.resets[RESET_SHED], 0);
+}
+END_TEST
+
+START_TEST(a_node_is_vacated_of_all_but_the_busy_and_those_who_would_return)
+{
+    struct balance_settings settings = world_defaults();
+
+    settings.affinity_ttl = MINUTES(60);
+    pile_up(settings, "ABC", 3, 1);
+    world.clients[0].chatter = SECONDS(1);
+    world.clients[1].to_proxy_port = true;
+    world.clients[2].h2 = false;
+    pool_set_vacating(world.pool, true, world.now);
+    world_run(&world, SECONDS(20));
+    ck_assert_uint_eq(world.resets[RESET_SHED], 0);
+    world.clients[2].h2 = true;
+    world_run(&world, SECONDS(5));
+    ck_assert_uint_gt(world.resets[RESET_SHED], 0);
+}
+END_TEST
+
 START_TEST(an_overloaded_server_gets_fewer_new_connections)
 {
     pile_up(world_defaults(), "ABC", 0, 1);
@@ -225,6 +279,10 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, some_connections_are_never_reset, 0, 5);
     tcase_add_test(tests, a_drain_empties_a_backend_at_the_same_pace);
     tcase_add_test(tests, a_drain_waits_for_somewhere_to_go);
+    tcase_add_loop_test(tests, maintenance_empties_a_backend_in_seconds_under_the_cap, 0,
+                        ARRAY_SIZE(vacated));
+    tcase_add_test(tests, maintenance_waits_for_somewhere_to_go);
+    tcase_add_test(tests, a_node_is_vacated_of_all_but_the_busy_and_those_who_would_return);
     tcase_add_test(tests, an_overloaded_server_gets_fewer_new_connections);
     tcase_add_loop_test(tests, an_overloaded_server_sheds_fast_and_is_not_filled_again, 0, 2);
     tcase_add_loop_test(tests, nothing_is_shed_onto_an_overloaded_server, 0, 2);

@@ -165,6 +165,7 @@ static size_t carry_out(struct world *world, const struct reset_request *request
             .client = client->ip,
             .port = client->port,
             .offered_h2 = client->h2,
+            .to_virtual_ip = !client->to_proxy_port,
             .age = world->now - client->connected_at,
             .quiet = client->chatter ? quiet % client->chatter : quiet,
         };

@@ -24,7 +24,7 @@ struct world_client {
     int server;
     struct ip ip;
     uint16_t port;
-    bool h2;
+    bool h2, to_proxy_port;
     msec_t connected_at, spoke_at;
     msec_t chatter; /* it speaks this often; 0 for never */
     msec_t back_at;
