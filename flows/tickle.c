@@ -159,7 +159,7 @@ static size_t fill_segment(struct segment *segment, const struct tickle_ack *ack
     tcp->th_ack = htonl(ack->acknowledgement);
     tcp->th_off = size / 4;
     tcp->th_flags = ack->syn ? TH_SYN | TH_ACK : TH_ACK;
-    tcp->th_win = htons(1024);
+    tcp->th_win = htons(OWN_SEGMENT_WINDOW);
     tcp->th_sum = htons(ip_checksum(segment, size, IPPROTO_TCP, from, to));
     return size;
 }

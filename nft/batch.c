@@ -231,11 +231,16 @@ void batch_add_set(struct batch *batch, const char *name, uint32_t key_type, uin
                         sizeof(order));
 }
 
+void batch_limit_set(struct batch *batch, uint32_t size)
+{
+    batch_nest(batch, 0, NFTA_SET_DESC);
+    batch_put_number(batch, NFTA_SET_DESC_SIZE, size);
+}
+
 void batch_add_dynamic_set(struct batch *batch, const char *name, uint32_t key_type, uint32_t size)
 {
     batch_add_set(batch, name, key_type, TYPE_NONE, NFT_SET_EVAL | NFT_SET_TIMEOUT);
-    batch_nest(batch, 0, NFTA_SET_DESC);
-    batch_put_number(batch, NFTA_SET_DESC_SIZE, size);
+    batch_limit_set(batch, size);
 }
 
 void batch_delete_set(struct batch *batch, const char *name)

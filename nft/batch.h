@@ -107,6 +107,8 @@ void batch_delete_chain(struct batch *batch, const char *name);
 /* With a `value_type` it is a map. `flags` are further NFT_SET_*. */
 void batch_add_set(struct batch *batch, const char *name, uint32_t key_type, uint32_t value_type,
                    uint32_t flags);
+/* For the set that was just added. With a limit, the kernel chooses a faster kind of table. */
+void batch_limit_set(struct batch *batch, uint32_t size);
 /* One that rules fill, with up to `size` elements that expire. */
 void batch_add_dynamic_set(struct batch *batch, const char *name, uint32_t key_type, uint32_t size);
 void batch_delete_set(struct batch *batch, const char *name);

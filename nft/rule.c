@@ -298,6 +298,19 @@ void match_translated(struct batch *batch)
     match_tracking(batch, NFT_CT_STATUS, IPS_DST_NAT);
 }
 
+void match_established(struct batch *batch)
+{
+    match_tracking(batch, NFT_CT_STATE, NF_CT_STATE_BIT(IP_CT_ESTABLISHED));
+}
+
+void match_other_window(struct batch *batch, uint16_t size)
+{
+    const uint16_t window = htons(size);
+    load_header(batch, NFT_PAYLOAD_TRANSPORT_HEADER, offsetof(struct tcphdr, window),
+                sizeof(window), NFT_REG_1);
+    compare(batch, NFT_CMP_NEQ, &window, sizeof(window));
+}
+
 void match_untracked_stream(struct batch *batch)
 {
     match_tracking(batch, NFT_CT_STATE, NF_CT_STATE_BIT(IP_CT_NEW));

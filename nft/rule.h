@@ -40,11 +40,13 @@ void match_opening(struct batch *batch, bool opening); /* tcp flags syn / syn,ac
 void match_bare_ack(struct batch *batch,
                     uint32_t number); /* tcp flags ack, or syn,ack; sequence N */
 void match_check_packet(struct batch *batch,
-                        enum check_packet packet); /* tcp sport < 1024 tcp sequence N */
-void match_translated(struct batch *batch);        /* ct status dnat */
-void match_untracked_stream(struct batch *batch);  /* ct state new */
-void match_unknown_stream(struct batch *batch);    /* ct state invalid,new */
-void match_hops_left(struct batch *batch);         /* ip ttl > 1 */
+                        enum check_packet packet);           /* tcp sport < 1024 tcp sequence N */
+void match_translated(struct batch *batch);                  /* ct status dnat */
+void match_established(struct batch *batch);                 /* ct state established */
+void match_other_window(struct batch *batch, uint16_t size); /* tcp window != SIZE */
+void match_untracked_stream(struct batch *batch);            /* ct state new */
+void match_unknown_stream(struct batch *batch);              /* ct state invalid,new */
+void match_hops_left(struct batch *batch);                   /* ip ttl > 1 */
 
 void do_verdict(struct batch *batch, uint32_t verdict);                 /* accept, drop */
 void do_call(struct batch *batch, uint32_t verdict, const char *chain); /* jump, goto */

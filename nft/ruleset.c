@@ -1,5 +1,6 @@
 #include "nft/ruleset.h"
 
+#include "base/ip_header.h"
 #include "nft/admission.h"
 #include "nft/rule.h"
 #include "nft/steering.h"
@@ -84,6 +85,16 @@ static void fill_held(struct batch *batch, const struct nft_plan *plan, int fami
     for (const struct nft_vip *vip = plan->vips; vip < plan->vips + plan->vip_count; vip++)
         if (vip->address.family == family && vip->held_in_vrf)
             add_address(batch, set, &vip->address, NULL, 0);
+}
+
+/* Nearly every packet of the host is of such a connection, and leaves by this one rule. */
+static void add_chain_for_unknown(struct batch *batch, const char *name, unsigned hook,
+                                  int priority)
+{
+    batch_add_chain(batch, name, "filter", hook, priority);
+    rule_begin_any(batch, name, AF_UNSPEC, "known to conntrack");
+    match_established(batch);
+    do_verdict(batch, NF_ACCEPT);
 }
 
 /* The destination is a VIP of this host: by the kernel's word, or by that set's if it is given. */
@@ -229,7 +240,7 @@ static void add_guard(struct batch *batch, const struct nft_settings *settings)
     batch_add_set(batch, LOCAL_PORTS, TYPE_PORT, TYPE_NONE, 0);
     for (size_t i = 0; i < settings->port_count; i++)
         add_port(batch, LOCAL_PORTS, settings->ports[i].local, NULL);
-    batch_add_chain(batch, "guard", "filter", NF_INET_LOCAL_IN, PRIORITY_GUARD);
+    add_chain_for_unknown(batch, "guard", NF_INET_LOCAL_IN, PRIORITY_GUARD);
 
     rule_begin(batch, "guard", AF_UNSPEC, "redirected");
     match_translated(batch);
@@ -255,9 +266,12 @@ void ruleset_add_redirect(struct batch *batch, const struct nft_plan *plan)
 
     batch_add_chain(batch, "prerouting", "nat", NF_INET_PRE_ROUTING, PRIORITY_TRANSLATE);
     batch_add_chain(batch, "output", "nat", NF_INET_LOCAL_OUT, PRIORITY_TRANSLATE);
-    batch_add_chain(batch, "checks", "filter", NF_INET_PRE_ROUTING, PRIORITY_CHECKS);
-    batch_add_chain(batch, "strays", "filter", NF_INET_PRE_ROUTING, PRIORITY_UNKNOWN_FLOWS);
+    add_chain_for_unknown(batch, "checks", NF_INET_PRE_ROUTING, PRIORITY_CHECKS);
+    add_chain_for_unknown(batch, "strays", NF_INET_PRE_ROUTING, PRIORITY_UNKNOWN_FLOWS);
     batch_add_chain(batch, "wake_ups", "filter", NF_INET_LOCAL_OUT, PRIORITY_BEFORE_TRACKING);
+    rule_begin(batch, "wake_ups", AF_UNSPEC, "not made by cplb");
+    match_other_window(batch, OWN_SEGMENT_WINDOW);
+    do_verdict(batch, NF_ACCEPT);
 
     for (const struct family_sets *sets = FAMILIES; sets < FAMILIES + ARRAY_SIZE(FAMILIES);
          sets++) {
@@ -377,7 +391,7 @@ static void add_holder_rules(struct batch *batch, int family, const struct forwa
  */
 static void add_forward_rules(struct batch *batch, int family, bool spread)
 {
-    batch_add_chain(batch, "forwards", "filter", NF_INET_PRE_ROUTING, PRIORITY_FORWARD);
+    add_chain_for_unknown(batch, "forwards", NF_INET_PRE_ROUTING, PRIORITY_FORWARD);
 
     for (enum way_out way = AS_IT_CAME; way <= AS_ROUTED; way++) {
         begin_forward(batch, family, "to the peer that serves it");
@@ -404,6 +418,7 @@ static void add_forward_rules(struct batch *batch, int family, bool spread)
 static void add_vrf_copy_rule(struct batch *batch, int family)
 {
     batch_add_chain(batch, "vrf_copies", "filter", NF_INET_LOCAL_OUT, PRIORITY_BEFORE_TRACKING);
+    batch_empty_chain(batch, "vrf_copies");
 
     rule_begin(batch, "vrf_copies", family, "on its way to the peer that serves it");
     match_address(batch, DESTINATION, HELD);
@@ -419,6 +434,7 @@ static void add_vrf_copy_rule(struct batch *batch, int family)
 static void add_loop_back_rule(struct batch *batch, int family)
 {
     batch_add_chain(batch, "loop_back", "filter", NF_INET_POST_ROUTING, PRIORITY_LOOP_BACK);
+    batch_empty_chain(batch, "loop_back");
 
     rule_begin(batch, "loop_back", family, "its client is on this host");
     match_address(batch, DESTINATION, LOOPED);
@@ -445,8 +461,21 @@ void ruleset_add_handover(struct batch *batch, const struct nft_plan *plan, int 
     if (plan->settings.spread)
         steering_add_frame(batch, family);
     add_forward_rules(batch, family, plan->settings.spread);
-    add_vrf_copy_rule(batch, family);
-    add_loop_back_rule(batch, family);
+}
+
+/* Each costs every packet that the host sends, and few hosts ever need them. */
+static void add_rare_chains(struct batch *batch, const struct nft_plan *plan, int family)
+{
+    bool in_vrf = false, loop_back = false;
+
+    for (const struct nft_vip *vip = plan->vips; vip < plan->vips + plan->vip_count; vip++) {
+        in_vrf |= vip->address.family == family && vip->held_in_vrf;
+        loop_back |= vip->address.family == family && vip->loop_back;
+    }
+    if (in_vrf)
+        add_vrf_copy_rule(batch, family);
+    if (loop_back)
+        add_loop_back_rule(batch, family);
 }
 
 void ruleset_fill_handover(struct batch *batch, const struct nft_plan *plan, int family,
@@ -456,6 +485,7 @@ void ruleset_fill_handover(struct batch *batch, const struct nft_plan *plan, int
 
     fill_interfaces(batch, plan);
     fill_held(batch, plan, family, HELD);
+    add_rare_chains(batch, plan, family);
     batch_empty_set(batch, PEER_INTERFACES);
     batch_empty_set(batch, PREVIOUS_HOLDERS);
     batch_empty_set(batch, PMTU_PEERS);

@@ -49,7 +49,6 @@ bool steering_equal(const struct nft_steering *a, const struct nft_steering *b)
 static void match_steerable(struct batch *batch)
 {
     match_address(batch, DESTINATION, STEERED);
-    match_arrival(batch, SET_INTERFACES);
     match_hops_left(batch);
     match_other_sender(batch, PEER_MACS);
 }
@@ -58,21 +57,18 @@ static void match_steerable(struct batch *batch)
 void steering_add_frame(struct batch *batch, int family)
 {
     batch_add_set(batch, STEERED, address_type(family), TYPE_NONE, 0);
+    batch_limit_set(batch, MAX_INSTANCES * MAX_VIRTUAL_IPS);
     batch_add_set(batch, PEER_MACS, TYPE_MAC, TYPE_NONE, 0);
+    batch_limit_set(batch, NFT_MAX_MEMBERS);
     batch_add_set(batch, TURNS, TYPE_MARK, TYPE_VERDICT, 0);
     batch_add_plain_chain(batch, STEER);
     batch_add_plain_chain(batch, OPENING);
     batch_add_plain_chain(batch, EVERY_PEER);
     batch_add_chain(batch, "steering", "filter", NF_INET_PRE_ROUTING, PRIORITY_BEFORE_TRACKING);
 
-    rule_begin(batch, "steering", family, "a client of the holder");
-    match_port(batch, DESTINATION, SET_PORTS);
+    rule_begin_any(batch, "steering", family, "for a VIP that this node holds");
     match_steerable(batch);
     do_call(batch, NFT_GOTO, STEER);
-
-    rule_begin_too_big(batch, "steering", family, "the path MTU of whichever peer replied");
-    match_steerable(batch);
-    do_call(batch, NFT_GOTO, EVERY_PEER);
 }
 
 void steering_add_search(struct batch *batch, const char *chain, int family, const char *vips)
@@ -82,6 +78,7 @@ void steering_add_search(struct batch *batch, const char *chain, int family, con
     match_port(batch, DESTINATION, SET_PORTS);
     match_opening(batch, false);
     match_unknown_stream(batch);
+    match_arrival(batch, SET_INTERFACES);
     match_steerable(batch);
     do_call(batch, NFT_JUMP, EVERY_PEER);
 }
@@ -234,13 +231,19 @@ void steering_write(struct batch *batch, const struct nft_steering *steering, in
 
     rule_begin(batch, STEER, family, "a new connection");
     match_opening(batch, true);
+    match_arrival(batch, SET_INTERFACES);
     do_call(batch, NFT_GOTO, OPENING);
     for (size_t i = 0; i < steering->member_count; i++)
         if (is_of_family(&steering->members[i], family))
             add_member_rules(batch, steering, family, &steering->members[i]);
     rule_begin(batch, STEER, family, "to the peer that serves it");
+    match_opening(batch, false);
+    match_arrival(batch, SET_INTERFACES);
     do_copy_by_flow(batch, MAP_FLOWS, AS_IT_CAME);
     do_verdict(batch, NF_DROP);
+    rule_begin_too_big(batch, STEER, family, "the path MTU of whichever peer replied");
+    match_arrival(batch, SET_INTERFACES);
+    do_call(batch, NFT_GOTO, EVERY_PEER);
 
     rule_begin(batch, OPENING, family, "a peer's check of this node");
     match_check_packet(batch, CHECK_SYN);

@@ -81,7 +81,7 @@ static size_t write_packet(uint8_t bytes[HEADERS_MAX], const struct flow *flow, 
     segment.header.th_ack = htonl(flags == TH_ACK ? PATH_CHECK_SEQUENCE + 1 : 0);
     segment.header.th_off = size / 4;
     segment.header.th_flags = flags;
-    segment.header.th_win = htons(opening ? WINDOW : 0);
+    segment.header.th_win = htons(opening ? WINDOW : flags == TH_ACK ? OWN_SEGMENT_WINDOW : 0);
     segment.header.th_sum =
         htons(ip_checksum(&segment, size, IPPROTO_TCP, &flow->client.ip, &flow->service.ip));
 
