@@ -242,6 +242,25 @@ def test_a_firewall_that_admits_clients_to_the_vip_alone(lab, vip, verdict):
         wait_until(lambda: "firewall" in daemon.warnings(), "a warning")
 
 
+@pytest.mark.parametrize("rule", [
+    "ct status dnat accept; ip saddr != 192.0.2.50 tcp dport 6443 reject with tcp reset",
+    f"ip daddr {VIP} ip saddr != 192.0.2.50 reject with tcp reset"], ids=["firewalld", "by-vip"])
+def test_translation_does_not_open_a_firewall(lab, rule):
+    with firewall(lab.c1, rule=rule):
+        daemon = lone_holder(lab)
+        assert "keeps some clients from the VIP" in daemon.warnings()
+        with pytest.raises(ConnectionRefusedError):
+            ask_name(lab.worker)
+
+
+def test_a_saved_ruleset_loads(lab):
+    daemon = lone_holder(lab, env={"CPLB_SHARED_TABLES": "1"})
+    saved = lab.c1.ruleset()
+    daemon.stop()
+    assert "@tried4" in saved
+    lab.c1.run("nft -c -f -", stdin=saved)
+
+
 def test_the_doctor_names_a_firewall_that_admits_the_vip_alone(lab):
     daemon = lone_holder(lab)
     with firewall(lab.c1, rule=f"ip daddr != {VIP} tcp dport 6443 drop"):

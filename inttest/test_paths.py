@@ -291,7 +291,7 @@ def test_without_a_balancer_the_vip_leaves_a_dead_api_server(lab):
     # A backup has no VIP to be checked at, so it is not known to do better there.
     cluster.servers[holder].start()
     wait_for_verdicts(cluster)
-    with firewall(*cluster.hosts, rule=f"ip daddr {VIP} drop", hook="prerouting", priority=-300):
+    with firewall(*cluster.hosts, rule=f"ip daddr {VIP} drop"):
         assert_nothing_moves(cluster)
         wait_for_verdicts(cluster, [heir])
 

@@ -8,6 +8,7 @@ foreach folder : [
   'backends',
   'base',
   'cmd',
+  'conntrack',
   'daemon',
   'external',
   'flows',

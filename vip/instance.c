@@ -125,10 +125,11 @@ struct vip_instance *vip_config_find(struct vip_config *config,
 /* Translation would take clients from a listener on the VIP, and is of no use without conntrack. */
 static bool is_left_untranslated(const struct vip_config *config, const struct ip *vip)
 {
-    return config->shared_port &&
-           (listeners_have(config->parts->listeners, vip) ||
-            (config->redirect.optional &&
-             conntrack_watch_check(config->parts->conntrack) == -EOPNOTSUPP));
+    const struct vip_parts *parts = config->parts;
+    if (config->shared_port && listeners_have(parts->listeners, vip))
+        return true;
+    return config->redirect.optional && (parts->redirect_opens_firewall ||
+                                         conntrack_watch_check(parts->conntrack) == -EOPNOTSUPP);
 }
 
 static size_t describe_rules(const struct vip_instance *instance, struct nft_vip *vips)

@@ -33,8 +33,9 @@ struct vip_parts {
     struct reconciler *reconciler;
     struct conntrack_watch *conntrack;
     struct listeners *listeners;
-    struct vip_config *config; /* the one in force */
-    struct async *wakeup;      /* leads to vip_config_run */
+    bool redirect_opens_firewall; /* by firewall_check.c */
+    struct vip_config *config;    /* the one in force */
+    struct async *wakeup;         /* leads to vip_config_run */
     struct event_queue events;
     struct members members;
     /* paths_receive, which stands above the instances. */

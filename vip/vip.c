@@ -15,6 +15,7 @@
 
 #include "base/events.h"
 #include "base/text.h"
+#include "vip/firewall_check.h"
 #include "vip/handover.h"
 #include "vip/node_channel.h"
 #include "vip/paths.h"
@@ -71,6 +72,7 @@ struct vip {
     struct vip_operation operation;
     struct vip_handover *handover; /* or NULL */
     struct successor successor;
+    struct firewall_check firewall;
     struct spread *spread;
     struct withdrawal withdrawal;
 };
@@ -249,6 +251,8 @@ static void run(void *context)
     event_queue_set_holding(&vip->parts.events, summary.has_master);
     msec_t due = run_handovers(vip, now);
     next = MIN(next, due);
+    due = firewall_check_run(&vip->firewall, now);
+    next = MIN(next, due);
     due = run_withdrawal(vip, now);
     next = MIN(next, due);
 
@@ -289,6 +293,7 @@ static void open_wakeups(void *context)
     struct vip *vip = call->vip;
     uv_loop_t *loop = loop_thread_loop(vip->thread);
     vip->successor = (struct successor){loop, &vip->parts};
+    vip->firewall = (struct firewall_check){loop, &vip->parts};
     int result = async_new(&vip->parts.wakeup, loop, run, vip);
     if (result < 0 || (result = timer_new(&vip->timer, loop, run, vip)) < 0)
         call->result = error_system(call->error, result, "cannot start the election");
@@ -410,6 +415,7 @@ static void stop_protocols(void *context)
     vip->running = false;
     vip_handover_free(vip->handover);
     successor_stop(&vip->successor);
+    firewall_check_stop(&vip->firewall);
     if (vip->operation.state != IDLE)
         finish_operation(vip,
                          error_set(&vip->operation.error, -ECANCELED, "the daemon is stopping"));

@@ -1,0 +1,1 @@
+unit_tests += ['conntrack/table_test.c']
