@@ -79,8 +79,7 @@ static void take(struct conntrack_table *table, const struct conntrack_entry *en
         return;
     }
     if (known) {
-        if (find_vip(table->scope, &entry->original.service.ip))
-            table->slots[index].dump = table->dump;
+        table->slots[index].dump = table->dump;
         return;
     }
 
@@ -137,6 +136,16 @@ void conntrack_table_close(struct conntrack_table *table, const struct flow *flo
     uint32_t index = flow_set_find(&table->set, flow);
     if (index != NO_INDEX)
         close_at(table, index);
+}
+
+void conntrack_table_drop_removed_vips(struct conntrack_table *table, conntrack_visit_fn visit)
+{
+    for (uint32_t i = 0; i < table->set.end; i++) {
+        if (is_used(table, i) && !find_vip(table->scope, &table->set.entries[i].flow.service.ip)) {
+            visit(table->context, &table->slots[i].entry);
+            close_at(table, i);
+        }
+    }
 }
 
 void conntrack_table_describe(const struct conntrack_table *table, json_t **list, msec_t now)

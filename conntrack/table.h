@@ -49,5 +49,7 @@ void conntrack_table_end_dump(struct conntrack_table *table);
 const struct conntrack_entry *conntrack_table_find(const struct conntrack_table *table,
                                                    const struct flow *flow);
 void conntrack_table_close(struct conntrack_table *table, const struct flow *flow);
+/* Visits and closes those whose VIP is no longer in the scope. */
+void conntrack_table_drop_removed_vips(struct conntrack_table *table, conntrack_visit_fn visit);
 /* Adds {"client", "service", "backend", "ageMs"} for each, as json_list_add does. */
 void conntrack_table_describe(const struct conntrack_table *table, json_t **list, msec_t now);

@@ -246,16 +246,21 @@ static void run_dump(void *context)
 }
 
 /* The socket goes first, since its reset needs the entry to come from the VIP. */
-static void reset_flow(struct conntrack_watch *watch, const struct flow *flow)
+static void reset(UNUSED void *context, const struct conntrack_entry *entry)
 {
-    const struct conntrack_entry *entry = conntrack_table_find(&watch->table, flow);
-    if (!entry)
-        return;
+    const struct flow *flow = &entry->original;
     /* A client on this host may have the VIP as its source, where no reset can reach it now. */
     if (ip_equal(&flow->client.ip, &flow->service.ip))
         sock_diag_destroy(&flow->client, &flow->service);
     sock_diag_destroy(&entry->translated.service, &entry->translated.client);
     conntrack_delete(entry);
+}
+
+static void reset_flow(struct conntrack_watch *watch, const struct flow *flow)
+{
+    const struct conntrack_entry *entry = conntrack_table_find(&watch->table, flow);
+    if (entry)
+        reset(watch, entry);
     conntrack_table_close(&watch->table, flow);
 }
 
@@ -277,8 +282,10 @@ static void take_requests(void *context)
         copy_scope(&watch->scope, &watch->wanted);
     watch->wanted_changed = false;
     pthread_mutex_unlock(&watch->lock);
-    if (changed)
+    if (changed) {
+        conntrack_table_drop_removed_vips(&watch->table, reset);
         timer_at(watch->dump_timer, next_dump(watch));
+    }
 
     const struct flow_batch batch = flow_queue_take(watch->resets, RESETS_PER_TURN);
     for (size_t i = 0; i < batch.count; i++)

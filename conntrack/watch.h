@@ -30,7 +30,8 @@ void conntrack_watch_describe(struct conntrack_watch *watch, json_t **list);
 
 /* The rest never waits: it takes a lock that is held only to copy. */
 
-/* Cheap if nothing changed. Open connections are followed to their end while their VIP is in it. */
+/* Cheap if nothing changed. Open connections are followed to their end, or reset if their VIP goes.
+ */
 void conntrack_watch_set_scope(struct conntrack_watch *watch, const struct conntrack_scope *scope);
 /* Ends the connection's socket and its entry. One that the watch does not know is left alone. */
 void conntrack_watch_reset(struct conntrack_watch *watch, const struct flow *flow);

@@ -301,6 +301,18 @@ def test_without_events_a_handover_is_refused(lab, mode, cause):
     wait_until(lambda: daemon.cli("handover"))
 
 
+def test_the_clients_of_a_removed_vip_are_reset(lab):
+    second = "192.0.2.101"
+    daemon = lone_holder(lab)
+    daemon.reload(make_spec(VIP, second, keepalived=DIRECT))
+    kept, removed = Stream(lab.client), wait_until(lambda: Stream(lab.client, second))
+    wait_for_own(daemon, 2)
+    daemon.reload(make_spec(keepalived=DIRECT))
+    assert_woken([removed])
+    wait_for_own(daemon, 1)
+    assert kept.works()
+
+
 def test_reloads_between_the_three_kinds_keep_the_table_right(lab):
     backends = [lab.server(lab.worker).endpoint]
     daemon = lone_holder(lab)

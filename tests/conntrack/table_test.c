@@ -12,12 +12,17 @@ static const struct ip VIP = {AF_INET, {192, 0, 2, 100}}, OWN = {AF_INET, {192, 
 static struct conntrack_vip vip;
 static struct conntrack_scope scope;
 static struct conntrack_table *table;
-static unsigned opened, closed;
+static unsigned opened, closed, dropped;
 static bool socket_exists;
 
 static void on_changed(UNUSED void *context, UNUSED const struct conntrack_entry *entry, bool open)
 {
     ++*(open ? &opened : &closed);
+}
+
+static void on_dropped(UNUSED void *context, UNUSED const struct conntrack_entry *entry)
+{
+    dropped++;
 }
 
 static bool has_socket(UNUSED const struct flow *flow)
@@ -29,7 +34,7 @@ static void set_up(void)
 {
     vip = (struct conntrack_vip){VIP, OWN};
     scope = (struct conntrack_scope){{{6443}, 1}, &vip, 1};
-    opened = closed = 0;
+    opened = closed = dropped = 0;
     socket_exists = false;
     table = sparse_new(sizeof(*table));
     ck_assert_ptr_nonnull(table);
@@ -141,9 +146,12 @@ START_TEST(a_flow_outlasts_its_port_but_not_its_vip)
     dump(entry_of(1, TCP_CONNTRACK_ESTABLISHED, OWN));
     EXPECT(1, 0);
 
+    conntrack_table_drop_removed_vips(table, on_dropped);
+    EXPECT(1, 0);
     scope.vip_count = 0;
-    dump(entry_of(1, TCP_CONNTRACK_ESTABLISHED, OWN));
+    conntrack_table_drop_removed_vips(table, on_dropped);
     EXPECT(1, 1);
+    ck_assert_uint_eq(dropped, 1);
     ck_assert_uint_eq(conntrack_table_begin_dump(table).count, 0);
 }
 
