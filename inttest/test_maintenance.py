@@ -7,6 +7,7 @@ import pytest
 
 from inttest.harness import (VIP, Stream, Traffic, ask_name, holds_for, http_get, make_spec, spread,
                              wait_until)
+from inttest.spreading import each_mode, start_spreading
 from inttest.test_cluster_drain import counts
 from inttest.test_compatibility import new, old, start_cluster  # noqa: F401
 from inttest.test_external import start_cluster as start_external
@@ -46,6 +47,8 @@ def test_the_holder_is_emptied_rebooted_and_put_back_without_an_alarm(lab):
     wait_until(lambda: all(in_maintenance(other) == {holder.address: True} for other in others))
     holds_for(lambda: all(other.status()["verdict"] == "healthy" for other in others), 2)
     assert f"{holder.address} is in maintenance" in others[0].cli("status").stdout
+    findings = others[0].cli("doctor", "-c", others[0].spec_path, check=False).stdout
+    assert "All is well" in findings
     cluster.start(holder)
     assert daemon.status()["maintenance"] is True
     wait_until(lambda: in_maintenance(others[0]) == {holder.address: False})
@@ -77,16 +80,11 @@ def test_a_backups_server_is_emptied_through_the_holder_and_it_can_be_removed(la
     wait_until(lambda: in_maintenance(cluster.daemons[holder]) == {backup.address: False})
 
 
-@pytest.mark.parametrize("direct", [False, True], ids=["proxy", "direct"])
-def test_with_spread_each_node_is_counted_drained_and_taken_out(lab, direct):
-    cluster = lab.cluster(make_spec(spread=True, health=TCP,
-                                    keepalived={"disableLoadBalancer": direct}))
-    holder = cluster.settle()
-    daemons = cluster.daemons
+@each_mode
+def test_with_spread_each_node_is_counted_drained_and_taken_out(lab, mode):
+    cluster, holder = start_spreading(lab, mode, health=TCP)
+    daemons, direct = cluster.daemons, mode != "proxy"
     first, second = cluster.others(holder)
-    wait_until(lambda: all(each.status()["spread"]["active"] and each.status()["ready"]
-                           for each in daemons.values()))
-    cluster.wait_for_service(lab.client)
     clients = Clients(lab.client, 9)
     wait_until(lambda: all(counts(each) == [clients.spread()[host.name] for host in daemons]
                            for each in daemons.values()))

@@ -6,8 +6,8 @@
 struct node_id {
     struct ip address;                            /* on the peer channel, in its first instance */
     struct ip addresses[PEER_MAX_HOST_ADDRESSES]; /* of its host; the first is on that link */
-    size_t address_count;
     char name[NODE_TEXT_SIZE];
+    size_t address_count;
 };
 
 /* One that has a session with this node. */

@@ -58,8 +58,22 @@ static bool explains(const struct doctor *doctor, const struct finding *cause,
            cause->severity <= finding->severity && may_share_node(doctor, cause, finding);
 }
 
+/* A node that has long been away may be a peer no more. */
+static bool is_in_maintenance(const struct doctor *doctor, const struct ip *node)
+{
+    size_t index;
+    const json_t *item;
+    json_array_foreach (json_object_get(doctor->status, "maintenanceNodes"), index, item)
+        if (strcmp(json_text_at(item, "address"), IP_TEXT(node)) == 0)
+            return true;
+    return json_flag_at(doctor_find_peer(doctor, node), "maintenance");
+}
+
 static bool is_explained(const struct doctor *doctor, const struct finding *finding)
 {
+    if (finding->severity == WARNING && symptoms[FAULT_PEER_DEAD] & 1u << finding->kind &&
+        is_in_maintenance(doctor, &finding->node))
+        return true;
     for (size_t i = 0; i < doctor->finding_count; i++)
         if (explains(doctor, &doctor->findings[i], finding))
             return true;

@@ -24,7 +24,7 @@ static struct node_id host(uint8_t number)
     const struct ip v4 = {AF_INET, {192, 0, 2, 10 + number}};
     const struct ip v6 = {AF_INET6, {0x20, 1, 0xd, 0xb8, [15] = 0x10 + number}};
 
-    return (struct node_id){v4, {v4, v6, {AF_INET, {203, 0, 113, 1}}}, 3, "c"};
+    return (struct node_id){v4, {v4, v6, {AF_INET, {203, 0, 113, 1}}}, "c", 3};
 }
 
 static void set_up(void)
