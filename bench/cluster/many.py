@@ -80,7 +80,8 @@ def _open(crowds: list[IdleClients], wanted: int, table: Table) -> list[IdleClie
         if count < wanted:
             crowd.close()
             continue
-        kernel.add(name, (usage.kernel_memory() - kernel_before) / count)
+        if kernel_before and (kernel_after := usage.kernel_memory()):
+            kernel.add(name, (kernel_after - kernel_before) / count)
         full.append(crowd)
     if short := [crowd.entrant.name for crowd in crowds if crowd not in full]:
         table.notes.append(f"These could not hold {wanted:,} connections, with {DESCRIPTORS:,} "

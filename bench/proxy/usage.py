@@ -37,9 +37,17 @@ def machine_seconds() -> float:
     return cores * time.monotonic() - (idle + waiting) / os.sysconf("SC_CLK_TCK")
 
 
-def kernel_memory() -> int:
-    """Bytes of the whole machine's sockets, conntrack entries, set elements and the like."""
-    return int(Path("/proc/meminfo").read_text().partition("SUnreclaim:")[2].split()[0]) * 1024
+def kernel_memory() -> int | None:
+    """Bytes of the whole machine's sockets, conntrack entries and the like; None but for root.
+
+    The sums of /proc/meminfo would include the free room that earlier connections have left.
+    """
+    try:
+        lines = Path("/proc/slabinfo").read_text().splitlines()
+    except PermissionError:
+        return None
+    caches = (line.split() for line in lines[2:])
+    return sum(int(in_use) * int(size) for _, in_use, _, size, *_ in caches)
 
 
 def received_bytes(pid: int) -> int:
