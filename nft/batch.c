@@ -37,9 +37,9 @@ static void end_message(struct batch *batch)
     memset(batch->room, 0, size); /* libmnl leaves the padding of attributes as it finds it */
 }
 
-void batch_begin(struct batch *batch, uint8_t family)
+void batch_begin(struct batch *batch, uint8_t family, const char *table)
 {
-    *batch = (struct batch){.family = family, .sequence = 1, .refused = -1};
+    *batch = (struct batch){.family = family, .table = table, .sequence = 1, .refused = -1};
     batch->message = nftnl_batch_begin(batch->room, batch->sequence++);
 }
 
@@ -48,7 +48,7 @@ void batch_begin_message(struct batch *batch, uint16_t type, uint16_t flags)
 {
     end_message(batch);
     nftnl_nlmsg_build_hdr(batch->room, type, batch->family, flags, batch->sequence++);
-    mnl_attr_put_strz(batch->message, NFTA_TABLE_NAME, TABLE_NAME);
+    mnl_attr_put_strz(batch->message, NFTA_TABLE_NAME, batch->table);
 }
 
 void batch_put_number(struct batch *batch, uint16_t type, uint32_t number)

@@ -1,6 +1,6 @@
 /*
  * One nftables transaction. Building it cannot fail: a lack of memory is remembered, and
- * batch_commit reports it. Every table is called TABLE_NAME, and told by its family.
+ * batch_commit reports it.
  */
 #pragma once
 
@@ -11,6 +11,12 @@
 #include <stdalign.h>
 
 #define TABLE_NAME "cplb"
+#define FENCE_NAME "cplb_fence"
+
+static inline bool is_own_table(const char *name)
+{
+    return strcmp(name, TABLE_NAME) == 0 || strcmp(name, FENCE_NAME) == 0;
+}
 
 enum {
     ELEMENTS_PER_MESSAGE = 128,
@@ -22,7 +28,8 @@ struct batch {
     char *bytes; /* the messages that have ended */
     size_t size, capacity;
     uint32_t sequence;
-    uint8_t family; /* NFPROTO_*: the table that all steps apply to */
+    uint8_t family; /* NFPROTO_* and name of the table that all steps apply to */
+    const char *table;
     int error;
     int refused; /* after a failed commit, the NFT_MSG_* that the kernel refused, or -1 */
 
@@ -71,7 +78,7 @@ struct set_element {
     const char *chain; /* in a map of verdicts, where to go */
 };
 
-void batch_begin(struct batch *batch, uint8_t family);
+void batch_begin(struct batch *batch, uint8_t family, const char *table);
 /* Sends it and frees it. The kernel applies all or nothing. */
 int batch_commit(struct batch *batch, struct mnl_socket *socket);
 /* The same, but the kernel only checks it. */

@@ -65,10 +65,9 @@ struct nft {
     struct nft_table tables[TABLE_COUNT];
 };
 
-static void forget_tables(struct nft *nft)
+static bool is_owned(const struct nft *nft, const struct nft_table *table)
 {
-    for (int i = 0; i < TABLE_COUNT; i++)
-        nft->tables[i].state = UNKNOWN;
+    return nft->owned && table->kind != FENCE;
 }
 
 static void on_foreign_change(void *context, UNUSED int events)
@@ -76,8 +75,11 @@ static void on_foreign_change(void *context, UNUSED int events)
     struct nft *nft = context;
     if (!nft_monitor_read(nft->monitor))
         return;
-    log_info("nftables: another program may have changed table " TABLE_NAME ", so it is rewritten");
-    forget_tables(nft);
+    log_info("nftables: another program may have changed table %s, so it is rewritten",
+             nft->owned ? FENCE_NAME : TABLE_NAME);
+    for (struct nft_table *table = nft->tables; table < nft->tables + TABLE_COUNT; table++)
+        if (!is_owned(nft, table))
+            table->state = UNKNOWN;
     msec_t now = clock_now();
     if (now >= nft->next_repair) {
         nft->next_repair = now + REPAIR_SPACING;
@@ -88,10 +90,11 @@ static void on_foreign_change(void *context, UNUSED int events)
 }
 
 /* Nobody else can touch an owned table. Any other is watched from before it is written. */
-static int open_sockets(struct nft *nft)
+static int open_sockets(struct nft *nft, const struct nft_table *table)
 {
     int result = nft->socket ? 0 : nft_socket_open(&nft->socket, -1);
-    if (result < 0 || nft->owned || nft->watch)
+    bool unwanted_fence = table->kind == FENCE && !table_is_wanted(table, &nft->plan);
+    if (result < 0 || is_owned(nft, table) || unwanted_fence || nft->watch)
         return result;
     if (!nft->monitor && (result = nft_monitor_open(&nft->monitor, nft->socket)) < 0)
         return result;
@@ -102,12 +105,12 @@ static int open_sockets(struct nft *nft)
 /* Returns -EAGAIN if it has learnt that this kernel has no owned tables. */
 static int commit_table(struct nft *nft, struct nft_table *table)
 {
-    int result = open_sockets(nft);
+    int result = open_sockets(nft, table);
     if (result >= 0) {
         struct batch batch;
-        table_build(table, &nft->plan, nft->owned, &batch);
+        table_build(table, &nft->plan, is_owned(nft, table), &batch);
         result = batch_commit(&batch, nft->socket);
-        if (nft->owned && batch.refused == NFT_MSG_NEWTABLE &&
+        if (is_owned(nft, table) && batch.refused == NFT_MSG_NEWTABLE &&
             (result == -EINVAL || result == -EOPNOTSUPP)) {
             nft->can_own = nft->owned = false; /* before Linux 5.12 */
             result = -EAGAIN;
@@ -142,7 +145,7 @@ static void reconcile_handover(struct nft *nft, struct nft_table *table)
         result >= 0 && table->state == PRESENT && table->loading ? -EINPROGRESS : result;
     pthread_mutex_unlock(&nft->lock);
 
-    bool ipv4 = table->family == NFPROTO_IPV4;
+    bool ipv4 = table->kind == HANDOVER_IPV4;
     const char *key = ipv4 ? "nft/ip" : "nft/ip6";
     if (result >= 0)
         warning_clear(key);
@@ -177,10 +180,12 @@ bool nft_settings_equal(const struct nft_settings *a, const struct nft_settings 
 /* Under the lock. */
 static void take_plan(struct nft *nft)
 {
-    if (!nft_settings_equal(&nft->plan.settings, &nft->wanted.settings))
-        forget_tables(nft);
+    for (int i = 0; i < TABLE_COUNT; i++)
+        if (!nft_settings_equal(&nft->plan.settings, &nft->wanted.settings))
+            nft->tables[i].state = UNKNOWN;
     bool new_vips = nft->plan.vips != nft->wanted.vips;
     nft->tables[REDIRECT].stale |= new_vips;
+    nft->tables[FENCE].stale |= new_vips;
     for (int i = HANDOVER_IPV4; i <= HANDOVER_IPV6; i++)
         nft->tables[i].stale |= new_vips || nft->plan.loading != nft->wanted.loading;
     if (new_vips)
@@ -292,13 +297,14 @@ static void run_pass(void *context)
     int result = reconcile_redirect(nft);
     /* Modules take longer to load than a handover waits. A failure is reported when one comes. */
     if (result >= 0 && nft->plan.settings.port_count > 0 && !nft->modules_loaded) {
-        table_dry_run(NFPROTO_IPV4, nft->socket);
-        table_dry_run(NFPROTO_IPV6, nft->socket);
+        table_dry_run(HANDOVER_IPV4, nft->socket);
+        table_dry_run(HANDOVER_IPV6, nft->socket);
         nft->modules_loaded = true;
     }
     reconcile_handover(nft, &nft->tables[HANDOVER_IPV4]);
     reconcile_handover(nft, &nft->tables[HANDOVER_IPV6]);
     reconcile_steering(nft);
+    reconcile_table(nft, &nft->tables[FENCE]);
     end_pass(nft, serial, result);
     schedule_pass(nft);
 }
@@ -334,7 +340,7 @@ int nft_new(struct nft **created, const json_t *saved, struct async *progress, s
     nft->rng = rng_from_system();
     nft->can_own = !getenv("CPLB_SHARED_TABLES");
     for (int i = 0; i < TABLE_COUNT; i++) {
-        nft->tables[i].family = TABLE_FAMILIES[i];
+        nft->tables[i].kind = i;
         forwards_init(&nft->tables[i].forwards);
     }
 
@@ -385,7 +391,7 @@ static void remove_on_thread(void *context)
 {
     struct nft *nft = context;
     bool may_exist = nft->socket && nft->tables[REDIRECT].state != ABSENT;
-    int result = may_exist ? tables_delete(nft->socket, NULL) : 0;
+    int result = may_exist ? tables_delete(nft->socket, REDIRECT, FENCE, NULL) : 0;
     if (result < 0)
         log_warning("cannot remove the nftables table " TABLE_NAME ": %s", strerror(-result));
 }
@@ -574,16 +580,27 @@ json_t *nft_save(struct nft *nft, struct fd_store *fd_store)
     return json_pack("{s:o}", "socket", fd_store_keep(fd_store, mnl_socket_get_fd(nft->socket)));
 }
 
-int nft_clean_up(json_t **removed, struct error *error)
+static int clean_up(enum table_kind first, enum table_kind last, json_t **removed,
+                    struct error *error)
 {
     struct mnl_socket *socket;
     int result = nft_socket_open(&socket, -1);
     if (result >= 0)
-        result = tables_delete(socket, removed);
+        result = tables_delete(socket, first, last, removed);
     nft_socket_close(socket);
     if (nft_is_missing(result))
         return 0;
     return result < 0 ? nft_explain(error, result) : result;
+}
+
+int nft_clean_up(json_t **removed, struct error *error)
+{
+    return clean_up(REDIRECT, HANDOVER_IPV6, removed, error);
+}
+
+int nft_clean_up_fence(json_t **removed, struct error *error)
+{
+    return clean_up(FENCE, FENCE, removed, error);
 }
 
 int nft_dry_run(struct error *error)
@@ -591,7 +608,7 @@ int nft_dry_run(struct error *error)
     struct mnl_socket *socket;
     int result = nft_socket_open(&socket, -1);
     if (result >= 0)
-        result = table_dry_run(NFPROTO_INET, socket);
+        result = table_dry_run(REDIRECT, socket);
     nft_socket_close(socket);
     return result < 0 ? nft_explain(error, result) : 0;
 }

@@ -66,5 +66,7 @@ json_t *nft_save(struct nft *nft, struct fd_store *fd_store);
 /* Removes the tables of a dead daemon, and returns how many there were. `removed` is NULL, or a
  * list for their names. */
 int nft_clean_up(json_t **removed, struct error *error);
+/* The same for the fence, which must stand for as long as a VIP does. */
+int nft_clean_up_fence(json_t **removed, struct error *error);
 /* Has the kernel check the redirect without applying it. -EPERM while a daemon owns the table. */
 int nft_dry_run(struct error *error);

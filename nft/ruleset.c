@@ -14,6 +14,7 @@ enum {
     PRIORITY_FORWARD = -140,
     PRIORITY_UNKNOWN_FLOWS = -130,
     PRIORITY_TRANSLATE = -101,
+    PRIORITY_FENCE = -99,
     PRIORITY_GUARD = -1,
     PRIORITY_LOOP_BACK = 110,
 };
@@ -56,12 +57,17 @@ static void add_port(struct batch *batch, const char *set, uint16_t key, const u
         &(struct set_element){&wire[0], sizeof(*wire), value ? &wire[1] : NULL, sizeof(*wire)});
 }
 
-static void add_common_sets(struct batch *batch, const struct nft_settings *settings)
+static void add_ports(struct batch *batch, const struct nft_settings *settings)
 {
-    batch_add_set(batch, INTERFACES, TYPE_IFNAME, TYPE_NONE, 0);
     batch_add_set(batch, PORTS, TYPE_PORT, TYPE_NONE, 0);
     for (size_t i = 0; i < settings->port_count; i++)
         add_port(batch, PORTS, settings->ports[i].vip, NULL);
+}
+
+static void add_common_sets(struct batch *batch, const struct nft_settings *settings)
+{
+    batch_add_set(batch, INTERFACES, TYPE_IFNAME, TYPE_NONE, 0);
+    add_ports(batch, settings);
 }
 
 /* By name: a saved ruleset with the index of a bond or VLAN would not load as the host boots. */
@@ -298,15 +304,21 @@ void ruleset_add_redirect(struct batch *batch, const struct nft_plan *plan)
         add_guard(batch, settings);
 }
 
+static void fill_vips(struct batch *batch, const struct nft_plan *plan,
+                      const struct family_sets *sets)
+{
+    batch_empty_set(batch, sets->vips);
+    for (const struct nft_vip *vip = plan->vips; vip < plan->vips + plan->vip_count; vip++)
+        if (vip->address.family == sets->family)
+            add_address(batch, sets->vips, &vip->address, NULL, 0);
+}
+
 static void fill_family(struct batch *batch, const struct nft_plan *plan,
                         const struct family_sets *sets, msec_t now)
 {
     const struct nft_vip *end = plan->vips + plan->vip_count;
 
-    batch_empty_set(batch, sets->vips);
-    for (const struct nft_vip *vip = plan->vips; vip < end; vip++)
-        if (vip->address.family == sets->family)
-            add_address(batch, sets->vips, &vip->address, NULL, 0);
+    fill_vips(batch, plan, sets);
 
     batch_empty_set(batch, sets->targets);
     for (const struct nft_vip *vip = plan->vips; vip < end; vip++)
@@ -332,6 +344,28 @@ void ruleset_fill_redirect(struct batch *batch, const struct nft_plan *plan, mse
     fill_interfaces(batch, plan);
     for (size_t i = 0; i < ARRAY_SIZE(FAMILIES); i++)
         fill_family(batch, plan, &FAMILIES[i], now);
+}
+
+/* While the redirect stands, it has translated or dropped such a packet by now. */
+void ruleset_add_fence(struct batch *batch, const struct nft_plan *plan)
+{
+    add_ports(batch, &plan->settings);
+    add_chain_for_unknown(batch, "fence", NF_INET_PRE_ROUTING, PRIORITY_FENCE);
+    for (size_t i = 0; i < ARRAY_SIZE(FAMILIES); i++) {
+        batch_add_set(batch, FAMILIES[i].vips, FAMILIES[i].type, TYPE_NONE, 0);
+        rule_begin(batch, "fence", FAMILIES[i].family, "another node's: no reset");
+        match_opening(batch, false);
+        match_untracked_stream(batch);
+        match_port(batch, DESTINATION, PORTS);
+        match_address(batch, DESTINATION, FAMILIES[i].vips);
+        do_verdict(batch, NF_DROP);
+    }
+}
+
+void ruleset_fill_fence(struct batch *batch, const struct nft_plan *plan)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(FAMILIES); i++)
+        fill_vips(batch, plan, &FAMILIES[i]);
 }
 
 bool ruleset_needs_handover(const struct nft_plan *plan, int family)

@@ -15,6 +15,14 @@ void ruleset_add_redirect(struct batch *batch, const struct nft_plan *plan);
 /* Replaces the elements that follow from the VIPs. */
 void ruleset_fill_redirect(struct batch *batch, const struct nft_plan *plan, msec_t now);
 
+/*
+ * The fence outlasts a daemon that is killed, whose VIP stays for a moment. The kernel would then
+ * reset the connections that it had been steering to other nodes. A backup's would route its own
+ * back to the holder.
+ */
+void ruleset_add_fence(struct batch *batch, const struct nft_plan *plan);
+void ruleset_fill_fence(struct batch *batch, const struct nft_plan *plan);
+
 /* Whether a VIP of this family needs the handover table, forwarded flows aside. */
 bool ruleset_needs_handover(const struct nft_plan *plan, int family);
 void ruleset_add_handover(struct batch *batch, const struct nft_plan *plan, int family);

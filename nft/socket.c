@@ -70,8 +70,8 @@ static bool concerns_us(const struct nlmsghdr *event)
     const struct nlattr *attribute;
     mnl_attr_for_each (attribute, event, sizeof(struct nfgenmsg))
         if (mnl_attr_get_type(attribute) == NFTA_TABLE_NAME)
-            return mnl_attr_get_payload_len(attribute) == sizeof(TABLE_NAME) &&
-                   memcmp(mnl_attr_get_payload(attribute), TABLE_NAME, sizeof(TABLE_NAME)) == 0;
+            return mnl_attr_validate(attribute, MNL_TYPE_NUL_STRING) == 0 &&
+                   is_own_table(mnl_attr_get_str(attribute));
     return false;
 }
 

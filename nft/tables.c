@@ -8,18 +8,34 @@
 enum { FORWARDS_PER_TRANSACTION = 1024 }; /* fits the default socket buffer */
 enum { UNSURE_FOR = SECONDS(1) };         /* for the peers to report their newest flows */
 
-const uint8_t TABLE_FAMILIES[TABLE_COUNT] = {NFPROTO_INET, NFPROTO_IPV4, NFPROTO_IPV6};
+static const struct table_identity {
+    uint8_t protocol;
+    int family;
+    const char *family_name, *name;
+} TABLES[TABLE_COUNT] = {
+    [REDIRECT] = {NFPROTO_INET, AF_UNSPEC, "inet", TABLE_NAME},
+    [HANDOVER_IPV4] = {NFPROTO_IPV4, AF_INET, "ip", TABLE_NAME},
+    [HANDOVER_IPV6] = {NFPROTO_IPV6, AF_INET6, "ip6", TABLE_NAME},
+    [FENCE] = {NFPROTO_INET, AF_UNSPEC, "inet", FENCE_NAME},
+};
 
-static int address_family(uint8_t family)
+static int family_of(const struct nft_table *table)
 {
-    return family == NFPROTO_IPV4 ? AF_INET : AF_INET6;
+    return TABLES[table->kind].family;
+}
+
+static void begin_batch(struct batch *batch, enum table_kind kind)
+{
+    batch_begin(batch, TABLES[kind].protocol, TABLES[kind].name);
 }
 
 bool table_is_wanted(const struct nft_table *table, const struct nft_plan *plan)
 {
+    if (table->kind == FENCE)
+        return plan->settings.spread && !plan->settings.outlast;
     return plan->settings.port_count > 0 &&
-           (table->family == NFPROTO_INET || table->forwards.wanted_count > 0 ||
-            ruleset_needs_handover(plan, address_family(table->family)));
+           (table->kind == REDIRECT || table->forwards.wanted_count > 0 ||
+            ruleset_needs_handover(plan, family_of(table)));
 }
 
 bool table_is_current(const struct nft_table *table, const struct nft_plan *plan)
@@ -33,11 +49,11 @@ static void build_handover(struct nft_table *table, const struct nft_plan *plan,
                            struct batch *batch, bool anew)
 {
     if (anew)
-        ruleset_add_handover(batch, plan, address_family(table->family));
+        ruleset_add_handover(batch, plan, family_of(table));
     forwards_take_changes(&table->forwards, batch, FORWARDS_PER_TRANSACTION);
     bool loading = plan->loading || table->forwards.missing_count > 0;
     if (anew || table->stale || loading != table->loading)
-        ruleset_fill_handover(batch, plan, address_family(table->family),
+        ruleset_fill_handover(batch, plan, family_of(table),
                               loading ? NEVER : table->unsure_until - clock_now());
     table->loading = loading;
 }
@@ -47,20 +63,24 @@ void table_build(struct nft_table *table, const struct nft_plan *plan, bool owne
                  struct batch *batch)
 {
     bool wanted = table_is_wanted(table, plan), anew = !wanted || table->state != PRESENT;
-    batch_begin(batch, table->family);
+    begin_batch(batch, table->kind);
     if (anew) {
         batch_discard_table(batch);
         forwards_forget_kernel(&table->forwards);
         if (table->steers || plan->settings.spread)
             table->unsure_until = clock_now() + UNSURE_FOR;
-        table->steers = wanted && plan->settings.spread && table->family != NFPROTO_INET;
+        table->steers = wanted && plan->settings.spread && family_of(table) != AF_UNSPEC;
         table->steering_stale = table->steers;
         table->steering.count = 0;
     }
     if (wanted && anew)
         batch_add_table(batch, owned);
 
-    if (wanted && table->family == NFPROTO_INET) {
+    if (wanted && table->kind == FENCE) {
+        if (anew)
+            ruleset_add_fence(batch, plan);
+        ruleset_fill_fence(batch, plan);
+    } else if (wanted && table->kind == REDIRECT) {
         if (anew)
             ruleset_add_redirect(batch, plan);
         ruleset_fill_redirect(batch, plan, clock_now());
@@ -80,8 +100,8 @@ int table_steer(struct nft_table *table, const struct nft_steering *steering,
 
     struct steering_state next = table->steering;
     struct batch batch;
-    batch_begin(&batch, table->family);
-    steering_write(&batch, steering, address_family(table->family), &next);
+    begin_batch(&batch, table->kind);
+    steering_write(&batch, steering, family_of(table), &next);
     int result = batch_commit(&batch, socket);
     table->steering_stale = result < 0;
     table->steering_failures = result < 0 ? table->steering_failures + 1 : 0;
@@ -90,31 +110,32 @@ int table_steer(struct nft_table *table, const struct nft_steering *steering,
     return result;
 }
 
-int table_dry_run(uint8_t family, struct mnl_socket *socket)
+int table_dry_run(enum table_kind kind, struct mnl_socket *socket)
 {
     struct batch batch;
-    batch_begin(&batch, family);
+    begin_batch(&batch, kind);
     batch_discard_table(&batch);
     batch_add_table(&batch, false);
-    if (family == NFPROTO_INET)
+    if (kind == REDIRECT)
         ruleset_add_redirect(&batch, &(struct nft_plan){0});
     else
-        ruleset_add_handover(&batch, &(struct nft_plan){0}, address_family(family));
+        ruleset_add_handover(&batch, &(struct nft_plan){0}, TABLES[kind].family);
     return batch_dry_run(&batch, socket);
 }
 
-int tables_delete(struct mnl_socket *socket, json_t **deleted)
+int tables_delete(struct mnl_socket *socket, enum table_kind first, enum table_kind last,
+                  json_t **deleted)
 {
-    static const char *const families[TABLE_COUNT] = {"inet", "ip", "ip6"};
     int count = 0, failure = 0;
-    for (int i = 0; i < TABLE_COUNT; i++) {
+    for (enum table_kind kind = first; kind <= last; kind++) {
         struct batch batch;
-        batch_begin(&batch, TABLE_FAMILIES[i]);
+        begin_batch(&batch, kind);
         batch_delete_table(&batch);
         int result = batch_commit(&batch, socket);
         count += result >= 0;
         if (result >= 0 && deleted)
-            json_list_add(deleted, json_sprintf("the nftables table %s " TABLE_NAME, families[i]));
+            json_list_add(deleted, json_sprintf("the nftables table %s %s",
+                                                TABLES[kind].family_name, TABLES[kind].name));
         if (result < 0 && !nft_is_missing(result))
             failure = result;
     }

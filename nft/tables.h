@@ -7,11 +7,10 @@
 
 #include <jansson.h>
 
-enum { REDIRECT, HANDOVER_IPV4, HANDOVER_IPV6, TABLE_COUNT };
-extern const uint8_t TABLE_FAMILIES[TABLE_COUNT]; /* NFPROTO_* */
+enum table_kind { REDIRECT, HANDOVER_IPV4, HANDOVER_IPV6, FENCE, TABLE_COUNT };
 
 struct nft_table {
-    uint8_t family;
+    enum table_kind kind;
     enum { UNKNOWN, ABSENT, PRESENT } state;
     bool stale;   /* the plan has changed since it was filled */
     bool loading; /* it was filled for an incomplete map of flows */
@@ -37,7 +36,8 @@ int table_steer(struct nft_table *table, const struct nft_steering *steering,
                 struct mnl_socket *socket);
 
 /* Has the kernel check a table and load the modules that it needs, and changes nothing. */
-int table_dry_run(uint8_t family, struct mnl_socket *socket);
-/* Deletes them all, and returns how many there were. `deleted` is NULL, or a list for their names.
- */
-int tables_delete(struct mnl_socket *socket, json_t **deleted);
+int table_dry_run(enum table_kind kind, struct mnl_socket *socket);
+/* Deletes those from `first` to `last`, and returns how many there were. `deleted` is NULL, or a
+ * list for their names. */
+int tables_delete(struct mnl_socket *socket, enum table_kind first, enum table_kind last,
+                  json_t **deleted);

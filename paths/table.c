@@ -35,7 +35,8 @@ enum {
 
 void path_table_clear(struct path_table *table)
 {
-    for_each_path_peer(peer, table) free(peer);
+    for_each_path_peer (peer, table)
+        free(peer);
     table->peer_count = 0;
 }
 
@@ -48,7 +49,9 @@ void path_table_free(struct path_table *table)
 
 struct path_peer *path_table_find(const struct path_table *table, const struct ip *address)
 {
-    for_each_path_peer(peer, table) if (ip_equal(&peer->address, address)) return peer;
+    for_each_path_peer (peer, table)
+        if (ip_equal(&peer->address, address))
+            return peer;
     return NULL;
 }
 
@@ -69,8 +72,7 @@ struct path_peer *path_table_list(struct path_table *table, const struct ip *add
 static void forget_stale(struct path_table *table, msec_t now)
 {
     size_t kept = 0;
-    for_each_path_peer(peer, table)
-    {
+    for_each_path_peer (peer, table) {
         if (!peer->listed) {
             free(peer);
             continue;
@@ -134,8 +136,9 @@ static bool has_failed(const struct path_check *check)
 
 void path_table_recheck(struct path_table *table, const struct mac *mac, msec_t now)
 {
-    for_each_path_peer(peer, table) if (memcmp(&peer->report.target.mac, mac, sizeof(*mac)) == 0)
-        peer->asked_at = now;
+    for_each_path_peer (peer, table)
+        if (memcmp(&peer->report.target.mac, mac, sizeof(*mac)) == 0)
+            peer->asked_at = now;
 }
 
 /* While a move is being decided, the checks go at full pace however many there are. */
@@ -229,8 +232,7 @@ static struct path_result result_to_report(const struct path_table *table,
     if (!reach_is_failure(result.reach))
         return result;
     enum reach best = REACH_UNTESTED;
-    for_each_path_peer(other, table)
-    {
+    for_each_path_peer (other, table) {
         const struct path_result found = result_of(table, other);
         if (other != peer)
             best = MAX(best, rank_of(&found));
@@ -273,8 +275,9 @@ static int send_probe(const struct path_table *table, struct path_peer *peer,
 
 void path_table_on_probe(struct path_table *table, const struct mac *sender, msec_t now)
 {
-    for_each_path_peer(peer, table) if (memcmp(&peer->report.target.mac, sender, sizeof(*sender)) ==
-                                        0) peer->probe_heard_at = now;
+    for_each_path_peer (peer, table)
+        if (memcmp(&peer->report.target.mac, sender, sizeof(*sender)) == 0)
+            peer->probe_heard_at = now;
 }
 
 enum steering_path path_table_steering(const struct path_table *table, const struct path_peer *peer,
@@ -306,8 +309,9 @@ static msec_t round_time(const struct path_table *table)
 static enum reach best_of_peers(const struct path_table *table, const struct path_peer *except)
 {
     enum reach best = REACH_UNTESTED;
-    for_each_path_peer(peer, table) if (peer != except) best =
-        MAX(best, rank_of(&peer->report.sender));
+    for_each_path_peer (peer, table)
+        if (peer != except)
+            best = MAX(best, rank_of(&peer->report.sender));
     return best;
 }
 
@@ -335,9 +339,9 @@ static struct path_result judge_self(const struct path_table *table, msec_t now)
 {
     const struct path_view *view = &table->view;
     struct path_result verdict = {REACH_UNTESTED};
-    for_each_path_peer(peer, table) if (view->target.count > 0 &&
-                                        outweighs(&peer->report.receiver, &verdict)) verdict =
-        peer->report.receiver;
+    for_each_path_peer (peer, table)
+        if (view->target.count > 0 && outweighs(&peer->report.receiver, &verdict))
+            verdict = peer->report.receiver;
     if (verdict.reach == REACH_UNTESTED && table->asking_since &&
         now - table->asking_since < round_time(table))
         return (struct path_result){REACH_PENDING};
@@ -379,8 +383,9 @@ static void count_relapses(struct path_table *table, msec_t now)
 static bool is_uneven(const struct path_table *table)
 {
     enum reach best = path_table_best(table, NULL);
-    for_each_path_peer(peer, table) if (reach_is_failure(peer->report.sender.reach) &&
-                                        peer->report.sender.reach < best) return true;
+    for_each_path_peer (peer, table)
+        if (reach_is_failure(peer->report.sender.reach) && peer->report.sender.reach < best)
+            return true;
     return reach_is_failure(table->verdict.reach) && table->verdict.reach < best;
 }
 
@@ -389,8 +394,7 @@ static bool is_peer_still_better(const struct path_table *table, msec_t now)
 {
     if (now - table->worse_since >= SETTLING_TIME + PATH_FALL * PATH_TICK)
         return true; /* the other nodes' new checks would have failed by now */
-    for_each_path_peer(peer, table)
-    {
+    for_each_path_peer (peer, table) {
         const struct path_result found = result_of(table, peer);
         bool better = MIN(rank_of(&found), rank_of(&peer->report.sender)) > table->verdict.reach;
         for_each_check (check, peer)
@@ -494,9 +498,12 @@ int path_table_run(struct path_table *table, const struct path_actions *actions,
 {
     forget_stale(table, now);
     judge(table, now);
-    for_each_path_peer(peer, table) if (budget > 0) budget -=
-        REPORT_COST * send_report(table, peer, actions, now);
-    for_each_path_peer(peer, table) budget = send_checks(table, peer, actions, budget, now);
-    for_each_path_peer(peer, table) budget = send_probe(table, peer, actions, budget, now);
+    for_each_path_peer (peer, table)
+        if (budget > 0)
+            budget -= REPORT_COST * send_report(table, peer, actions, now);
+    for_each_path_peer (peer, table)
+        budget = send_checks(table, peer, actions, budget, now);
+    for_each_path_peer (peer, table)
+        budget = send_probe(table, peer, actions, budget, now);
     return budget;
 }

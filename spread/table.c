@@ -16,7 +16,7 @@ enum {
     for (__typeof__ (&(table)->peers[0])(peer) = (table)->peers;                                   \
          (peer) < (table)->peers + (table)->peer_count; (peer)++)
 
-#define for_each_summarised(backend, view)                                                            \
+#define for_each_summarised(backend, view)                                                         \
     for (const struct summarised_backend *(backend) = (view)->backends->backends;                  \
          (backend) < (view)->backends->backends + (view)->backends->count; (backend)++)
 
@@ -24,7 +24,9 @@ enum {
 
 struct spread_peer *spread_table_find(struct spread_table *table, const struct ip *address)
 {
-    for_each_spread_peer(peer, table) if (ip_equal(&peer->address, address)) return peer;
+    for_each_spread_peer (peer, table)
+        if (ip_equal(&peer->address, address))
+            return peer;
     return NULL;
 }
 
@@ -45,8 +47,7 @@ struct spread_peer *spread_table_list(struct spread_table *table, const struct i
 static void forget_unlisted(struct spread_table *table)
 {
     size_t kept = 0;
-    for_each_spread_peer(peer, table)
-    {
+    for_each_spread_peer (peer, table) {
         bool listed = peer->listed;
         peer->listed = false;
         if (listed)
@@ -105,14 +106,16 @@ static unsigned weight_of(const struct spread_view *view, const struct summarise
 static unsigned own_weight(const struct spread_view *view, size_t port)
 {
     unsigned weight = 0;
-    for_each_summarised(backend, view) weight +=
-        is_own(view, backend) ? weight_of(view, backend, port) : 0;
+    for_each_summarised (backend, view)
+        weight += is_own(view, backend) ? weight_of(view, backend, port) : 0;
     return weight;
 }
 
 bool spread_table_has_backend(const struct spread_table *table)
 {
-    for_each_summarised(backend, &table->view) if (is_own(&table->view, backend)) return true;
+    for_each_summarised (backend, &table->view)
+        if (is_own(&table->view, backend))
+            return true;
     return false;
 }
 
@@ -142,11 +145,10 @@ static unsigned holder_weight(const struct spread_table *table, size_t port)
     const struct spread_view *view = &table->view;
     unsigned weight = 0;
 
-    for_each_summarised(backend, view)
-    {
+    for_each_summarised (backend, view) {
         bool served_here = view->has_balancer;
-        for_each_spread_peer(peer, table) served_here &=
-            !(peer->member && host_has(&peer->host, &backend->host));
+        for_each_spread_peer (peer, table)
+            served_here &= !(peer->member && host_has(&peer->host, &backend->host));
         if (view->would_serve && (served_here || is_own(view, backend)))
             weight += weight_of(view, backend, port);
     }
@@ -159,8 +161,7 @@ static unsigned peer_weight(const struct spread_table *table, const struct sprea
 {
     size_t listed = 0, drained = 0;
 
-    for_each_summarised(backend, &table->view)
-    {
+    for_each_summarised (backend, &table->view) {
         listed += host_has(&peer->host, &backend->host);
         drained += host_has(&peer->host, &backend->host) && backend->drained;
     }
@@ -192,7 +193,8 @@ static void keep_active_alone(struct spread_table *table, struct contender *cont
 static bool goes_by_load(const struct spread_table *table)
 {
     bool by_load = table->view.algorithm == ALGORITHM_LEAST_CONNECTIONS || table->offer.refilling;
-    for_each_spread_peer(peer, table) by_load |= peer->member && peer->offer.refilling;
+    for_each_spread_peer (peer, table)
+        by_load |= peer->member && peer->offer.refilling;
     return by_load;
 }
 
@@ -245,8 +247,9 @@ static void plan_port(struct spread_table *table, size_t index, msec_t now)
         {view->next_hop, holder_weight(table, index), view->connections}};
     size_t count = 1;
 
-    for_each_spread_peer(peer, table) contenders[count++] =
-        (struct contender){peer->next_hop, peer_weight(table, peer, index), peer->connections};
+    for_each_spread_peer (peer, table)
+        contenders[count++] =
+            (struct contender){peer->next_hop, peer_weight(table, peer, index), peer->connections};
     if (index == 0 && view->algorithm == ALGORITHM_FAILOVER)
         keep_active_alone(table, contenders, count);
 
@@ -288,7 +291,8 @@ static void follow(struct spread_table *table)
     const struct spread_peer *holder = spread_table_find(table, &table->view.holder);
 
     table->active = (struct ip){0};
-    for_each_spread_peer(peer, table) peer->takes_api = peer->steered = peer->took = false;
+    for_each_spread_peer (peer, table)
+        peer->takes_api = peer->steered = peer->took = false;
     if (holder && holder->offer.holds) {
         table->path = holder->offer.path;
         table->takes_api = holder->offer.takes_api;
@@ -337,7 +341,8 @@ void spread_table_run(struct spread_table *table, offer_fn send, void *context, 
     }
     forget_unlisted(table);
     make_offer(table);
-    for_each_spread_peer(peer, table) admit(table, peer, now);
+    for_each_spread_peer (peer, table)
+        admit(table, peer, now);
     if (view->spreads && view->holds)
         lead(table, now);
     else
@@ -346,8 +351,9 @@ void spread_table_run(struct spread_table *table, offer_fn send, void *context, 
     if (view->spreads && view->would_serve && !spread_table_is_fit(table) &&
         now - table->started_at < START_GRACE)
         return;
-    for_each_spread_peer(peer, table) if (peer->takes_offers)
-        send_offer(table, peer, send, context, now);
+    for_each_spread_peer (peer, table)
+        if (peer->takes_offers)
+            send_offer(table, peer, send, context, now);
 }
 
 /* The balancer's part */
@@ -383,7 +389,8 @@ void spread_table_add_duty(const struct spread_table *table, struct spread_duty 
     duty->standing_by |= fails_over && decided && !table->takes_api;
     add_host(duty, &view->host, HOST_OWN);
     /* The holder's own clients follow the rest to the active server, through its balancer. */
-    for_each_spread_peer(peer, table) if (view->holds)
-        add_host(duty, &peer->host,
-                 peer->member && !(fails_over && peer->takes_api) ? HOST_MEMBER : HOST_PEER);
+    for_each_spread_peer (peer, table)
+        if (view->holds)
+            add_host(duty, &peer->host,
+                     peer->member && !(fails_over && peer->takes_api) ? HOST_MEMBER : HOST_PEER);
 }

@@ -269,6 +269,8 @@ int vip_clean_up(const struct spec *spec, json_t **removed, json_t **warnings, s
         result = nft_clean_up(removed, error);
     if (result >= 0)
         result = remove_and_name(&cleanup, removed, error);
+    if (result >= 0)
+        result = MIN(nft_clean_up_fence(removed, error), 0);
     netlink_close(cleanup.netlink);
     free(cleanup.leases);
     return result;

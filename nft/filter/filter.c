@@ -86,7 +86,7 @@ static bool is_traversed(const struct nftnl_chain *chain, const struct test_pack
     if (family != NFPROTO_INET &&
         family != (packet->family == AF_INET ? NFPROTO_IPV4 : NFPROTO_IPV6))
         return false;
-    if (strcmp(nftnl_chain_get_str(chain, NFTNL_CHAIN_TABLE), TABLE_NAME) == 0)
+    if (is_own_table(nftnl_chain_get_str(chain, NFTNL_CHAIN_TABLE)))
         return false;
     return packet->outgoing ? hook == NF_INET_LOCAL_OUT || hook == NF_INET_POST_ROUTING
                             : hook == NF_INET_PRE_ROUTING || hook == NF_INET_LOCAL_IN;
