@@ -149,7 +149,7 @@ def test_without_a_balancer_the_vip_moves_and_stays_away(lab):
 def test_an_external_balancer_has_reloaded_when_the_command_returns(lab):
     for host in lab.controllers:
         lab.server(host)
-    _, daemons = start_external(lab, "haproxy", [lab.c1, lab.c2], health=TCP)
+    balancers, daemons = start_external(lab, "haproxy", [lab.c1, lab.c2], health=TCP)
     wait_until(lambda: all(each.status()["ready"] for each in daemons.values()))
     holder = next(host for host in daemons if host.has_address(VIP))
     said = daemons[holder].cli("maintenance", "on", "--wait").stdout
@@ -157,6 +157,10 @@ def test_an_external_balancer_has_reloaded_when_the_command_returns(lab):
     for host in daemons:
         assert holder.address not in (host.directory / "haproxy.conf").read_text()
     wait_until(lambda: set(spread(lab.client, count=6)) == {"c1", "c2", "c3"} - {holder.name})
+
+    daemons[holder].cli("maintenance", "off")
+    balancers[holder].kill()
+    daemons[holder].cli("maintenance", "on")
 
 
 def test_the_first_release_is_sent_nothing_and_is_named(lab, old, new):  # noqa: F811

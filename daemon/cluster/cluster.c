@@ -190,11 +190,11 @@ static void list_loads(struct cluster *cluster)
     }
 }
 
-/* Without a pool, a socket that listens is all that is known of this host's API server. */
+/* Without health checks, a socket that listens is all that is known of this host's API server. */
 static void add_direct_load(struct cluster *cluster, msec_t now)
 {
     const struct spec *spec = spec_of(cluster);
-    bool checked = cluster->usage.count > 0;
+    bool checked = spec->spread;
     struct endpoint server;
 
     if (!checked && now >= cluster->look_at) {
@@ -215,8 +215,10 @@ static void update_status(struct cluster *cluster, msec_t now)
                      (cluster->view.flows > 0 || cluster->view.holds_vip);
 
     cluster->reloading = cluster->reloading && balancer_is_reloading(cluster->options.balancer);
+    /* The balancer of a node that is out of service has no clients to send anywhere. */
+    bool reloading = cluster->reloading && !policy_is_out_of_service(&cluster->sync);
     cluster->status.flags = (json_file_is_stored(cluster->file) ? 0 : NODE_UNSTORED) |
-                            (cluster->reloading ? NODE_RELOADING : 0) |
+                            (reloading ? NODE_RELOADING : 0) |
                             (cluster->spared ? NODE_LAST_RESORT : 0) |
                             (uncounted ? NODE_UNCOUNTED : 0);
     list_loads(cluster);
