@@ -17,6 +17,8 @@ from inttest.test_waking import assert_woken, flows, wait_until_mirrored
 DIRECT = {"disableLoadBalancer": True}
 EVENTS = "net.netfilter.nf_conntrack_events"
 slow = pytest.mark.slow
+# With spread, rules mask the events that are of no use.
+masked_or_not = pytest.mark.parametrize("spread", [False, True])
 
 
 def start(lab, mode, vip=VIP, count=2):
@@ -32,15 +34,16 @@ def start(lab, mode, vip=VIP, count=2):
     return cluster, cluster.settle()
 
 
-def lone_holder(lab, **options):
+def lone_holder(lab, spread=False, **options):
     lab.server(lab.c1)
-    daemon = lab.daemon(lab.c1, make_spec(keepalived=DIRECT), **options)
+    daemon = lab.daemon(lab.c1, make_spec(keepalived=DIRECT, spread=spread), **options)
     wait_until(lambda: ask_name(lab.client, timeout=1))
     return daemon
 
 
 def wait_for_own(daemon, count):
-    wait_until(lambda: flows(daemon)["own"] == count, f"{count} flows")
+    """Sooner than a dump or conntrack's timeouts would put the count right."""
+    wait_until(lambda: flows(daemon)["own"] == count, f"{count} flows", 9)
 
 
 def listed(daemon):
@@ -87,8 +90,9 @@ def test_connections_outlast_a_handover_and_upgrades_and_are_woken(lab, mode, vi
     assert all(stream.works() for stream in left)
 
 
-def test_a_flow_lasts_from_its_syn_until_tcp_is_done(lab):
-    daemon = lone_holder(lab)
+@masked_or_not
+def test_a_flow_lasts_from_its_syn_until_tcp_is_done(lab, spread):
+    daemon = lone_holder(lab, spread)
     wait_for_own(daemon, 0)
 
     with lab.switch.drop("tcp sport 6443", to=lab.client):
@@ -116,8 +120,9 @@ def test_a_flow_lasts_from_its_syn_until_tcp_is_done(lab):
     wait_for_own(daemon, 0)
 
 
-def test_refused_connections_and_a_port_that_is_used_again(lab):
-    daemon = lab.daemon(lab.c1, make_spec(keepalived=DIRECT))
+@masked_or_not
+def test_refused_connections_and_a_port_that_is_used_again(lab, spread):
+    daemon = lab.daemon(lab.c1, make_spec(keepalived=DIRECT, spread=spread))
     wait_until(lambda: lab.c1.has_address(VIP))
     with pytest.raises(ConnectionRefusedError):
         ask_name(lab.client)
@@ -253,11 +258,12 @@ def test_translation_does_not_open_a_firewall(lab, rule):
             ask_name(lab.worker)
 
 
-def test_a_saved_ruleset_loads(lab):
-    daemon = lone_holder(lab, env={"CPLB_SHARED_TABLES": "1"})
-    saved = lab.c1.ruleset()
+@masked_or_not
+def test_a_saved_ruleset_loads(lab, spread):
+    daemon = lone_holder(lab, spread, env={"CPLB_SHARED_TABLES": "1"})
+    saved = lab.c1.run("nft list table inet cplb").stdout
     daemon.stop()
-    assert "@tried4" in saved
+    assert ("ct event set" if spread else "@tried4") in saved
     lab.c1.run("nft -c -f -", stdin=saved)
 
 

@@ -1,6 +1,7 @@
 sources += files(
   'admission.c',
   'batch.c',
+  'event_mask.c',
   'forwards.c',
   'nft.c',
   'rule.c',

@@ -173,7 +173,8 @@ static void reconcile_steering(struct nft *nft)
 bool nft_settings_equal(const struct nft_settings *a, const struct nft_settings *b)
 {
     return a->expose == b->expose && a->spread == b->spread && a->outlast == b->outlast &&
-           a->optional == b->optional && a->port_count == b->port_count &&
+           a->optional == b->optional && a->masks_events == b->masks_events &&
+           a->port_count == b->port_count &&
            memcmp(a->ports, b->ports, a->port_count * sizeof(*a->ports)) == 0;
 }
 

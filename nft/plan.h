@@ -17,6 +17,7 @@ struct nft_settings {
     bool outlast; /* the tables go on serving if the daemon is killed */
     /* Clients are served without it too, so it gives way to a firewall or a kernel without NAT. */
     bool optional;
+    bool masks_events; /* of conntrack, for every program that listens to them */
 };
 
 enum { NFT_MAX_ARRIVALS = 4 };

@@ -263,6 +263,13 @@ void match_opening(struct batch *batch, bool opening)
     compare_byte(batch, opening ? NFT_CMP_EQ : NFT_CMP_NEQ, TH_SYN);
 }
 
+void match_any_flag(struct batch *batch, uint8_t flags)
+{
+    load_header(batch, NFT_PAYLOAD_TRANSPORT_HEADER, TCP_FLAGS_OFFSET, 1, NFT_REG_1);
+    keep_bits(batch, &flags, sizeof(flags));
+    compare_byte(batch, NFT_CMP_NEQ, 0);
+}
+
 void match_bare_ack(struct batch *batch, uint32_t number)
 {
     const uint8_t mask = TH_FIN | TH_RST | TH_PUSH | TH_ACK | TH_URG;
@@ -348,6 +355,12 @@ void do_refuse(struct batch *batch)
 void do_notrack(struct batch *batch)
 {
     put(batch, "notrack", &(struct expr_attribute){0});
+}
+
+void do_set_events(struct batch *batch, uint32_t events)
+{
+    load_value(batch, &events, sizeof(events), NFT_REG_1);
+    PUT(batch, "ct", {NFTA_CT_KEY, NFT_CT_EVENTMASK}, {NFTA_CT_SREG, NFT_REG_1});
 }
 
 void do_translate(struct batch *batch, const char *addresses, const char *ports)

@@ -36,7 +36,8 @@ void match_departure(struct batch *batch, const char *set);             /* oifna
 void match_loopback_arrival(struct batch *batch);                       /* iif "lo" */
 void match_outward(struct batch *batch);                                /* oif != "lo" */
 void match_local(struct batch *batch, bool local);                      /* fib daddr type local */
-void match_opening(struct batch *batch, bool opening); /* tcp flags syn / syn,ack */
+void match_opening(struct batch *batch, bool opening);   /* tcp flags syn / syn,ack */
+void match_any_flag(struct batch *batch, uint8_t flags); /* tcp flags fin,rst */
 void match_bare_ack(struct batch *batch,
                     uint32_t number); /* tcp flags ack, or syn,ack; sequence N */
 void match_check_packet(struct batch *batch,
@@ -52,6 +53,8 @@ void do_verdict(struct batch *batch, uint32_t verdict);                 /* accep
 void do_call(struct batch *batch, uint32_t verdict, const char *chain); /* jump, goto */
 void do_refuse(struct batch *batch);                                    /* reject with tcp reset */
 void do_notrack(struct batch *batch);                                   /* notrack */
+/* ct event set new,destroy; a bit for each IPCT_* */
+void do_set_events(struct batch *batch, uint32_t events);
 /* dnat to ip daddr map @addresses : tcp dport map @ports */
 void do_translate(struct batch *batch, const char *addresses, const char *ports);
 /* dup to ip saddr . tcp sport . ip daddr . tcp dport map @map [device iif] */

@@ -2,6 +2,7 @@
 
 #include "base/ip_header.h"
 #include "nft/admission.h"
+#include "nft/event_mask.h"
 #include "nft/rule.h"
 #include "nft/steering.h"
 
@@ -286,6 +287,8 @@ void ruleset_add_redirect(struct batch *batch, const struct nft_plan *plan)
         batch_add_set(batch, sets->lingering, sets->type, TYPE_NONE, NFT_SET_TIMEOUT);
         batch_add_set(batch, sets->held, sets->type, TYPE_NONE, 0);
 
+        if (settings->masks_events)
+            event_mask_add(batch, sets->family, sets->vips, PORTS);
         if (settings->optional)
             admission_add(batch,
                           &(struct admission_sets){sets->family, sets->vips, sets->held, PORTS});

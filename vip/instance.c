@@ -49,6 +49,7 @@ static struct nft_settings redirect_of(const struct spec *spec)
     struct nft_settings settings = {.expose = spec->expose_proxy_port || direct};
     settings.optional = !spec_needs_redirect(spec);
     settings.spread = spec->spread;
+    settings.masks_events = spec->spread && (direct || spec->external.type != EXTERNAL_NONE);
     settings.outlast = spec->spread && direct;
     settings.port_count = 1 + (direct && !spec->spread ? 0 : spec->balance.extra_port_count);
     for (size_t i = 0; i < settings.port_count; i++) {
