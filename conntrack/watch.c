@@ -20,6 +20,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 enum {
     BATCH = 5,
@@ -52,8 +53,10 @@ struct conntrack_watch {
     } bound[MAX_SCOPE_VIPS];
     size_t bound_count;
 
+    atomic_bool running;
+    int start_result;
+
     /* The thread's own. */
-    bool running;
     int fd;
     struct watch *readable;
     struct timer *batch_timer, *dump_timer;
@@ -313,13 +316,13 @@ void conntrack_watch_set_scope(struct conntrack_watch *watch, const struct connt
     if (differs && watch->result == 0 && scope->ports.count > 0)
         watch->result = -EINPROGRESS;
     pthread_mutex_unlock(&watch->lock);
-    if (differs || moved)
+    if ((differs || moved) && watch->running)
         async_send(watch->requested);
 }
 
 void conntrack_watch_reset(struct conntrack_watch *watch, const struct flow *flow)
 {
-    if (flow_queue_add(watch->resets, flow, false))
+    if (watch->running && flow_queue_add(watch->resets, flow, false))
         async_send(watch->requested);
 }
 
@@ -352,28 +355,18 @@ static void describe_on_thread(void *context)
 
 void conntrack_watch_describe(struct conntrack_watch *watch, json_t **list)
 {
-    loop_thread_call(watch->thread, describe_on_thread,
-                     &(struct conntrack_listing){&watch->table, list});
+    if (watch->running)
+        loop_thread_call(watch->thread, describe_on_thread,
+                         &(struct conntrack_listing){&watch->table, list});
 }
 
-static void start_on_thread(void *context)
-{
-    struct conntrack_watch *watch = context;
-    uv_loop_t *loop = loop_thread_loop(watch->thread);
-    watch->result = timer_new(&watch->batch_timer, loop, read_events, watch);
-    if (watch->result >= 0)
-        watch->result = timer_new(&watch->dump_timer, loop, run_dump, watch);
-    if (watch->result >= 0)
-        watch->result = async_new(&watch->requested, loop, take_requests, watch);
-    watch->running = watch->result >= 0;
-}
-
-int conntrack_watch_new(struct conntrack_watch **created,
-                        const struct conntrack_watch_events *events, struct error *error)
+struct conntrack_watch *conntrack_watch_new(const struct conntrack_watch_events *events)
 {
     struct conntrack_watch *watch = sparse_new(sizeof(*watch));
-    if (!watch)
-        return error_no_memory(error);
+    if (!watch || !(watch->resets = flow_queue_new())) {
+        sparse_free(watch, sizeof(*watch));
+        return NULL;
+    }
     watch->events = *events;
     watch->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     watch->fd = -1;
@@ -384,20 +377,34 @@ int conntrack_watch_new(struct conntrack_watch **created,
     watch->table.has_socket = has_socket;
     watch->table.scope = &watch->scope;
     watch->table.set.seed = rng_from_system().state;
-    watch->resets = flow_queue_new();
+    return watch;
+}
 
-    int result = watch->resets ? loop_thread_start(&watch->thread, "conntrack", error)
-                               : error_no_memory(error);
-    if (result >= 0) {
-        loop_thread_call(watch->thread, start_on_thread, watch);
-        if (watch->result < 0)
-            result = error_system(error, watch->result, "cannot start to watch conntrack");
-    }
+/* After a failure, the next try keeps what this one has made. */
+static void start_on_thread(void *context)
+{
+    struct conntrack_watch *watch = context;
+    uv_loop_t *loop = loop_thread_loop(watch->thread);
+    int result = watch->batch_timer ? 0 : timer_new(&watch->batch_timer, loop, read_events, watch);
+    if (result >= 0 && !watch->dump_timer)
+        result = timer_new(&watch->dump_timer, loop, run_dump, watch);
+    if (result >= 0)
+        result = async_new(&watch->requested, loop, take_requests, watch);
+    watch->start_result = result;
+    watch->running = result >= 0;
+}
+
+int conntrack_watch_start(struct conntrack_watch *watch, struct error *error)
+{
+    if (watch->running)
+        return 0;
+    int result = watch->thread ? 0 : loop_thread_start(&watch->thread, "conntrack", error);
     if (result < 0)
-        conntrack_watch_free(watch);
-    else
-        *created = watch;
-    return result;
+        return result;
+    loop_thread_call(watch->thread, start_on_thread, watch);
+    if (watch->start_result < 0)
+        return error_system(error, watch->start_result, "cannot start to watch conntrack");
+    return 0;
 }
 
 static void stop_on_thread(void *context)
@@ -413,7 +420,7 @@ static void stop_on_thread(void *context)
 
 void conntrack_watch_stop(struct conntrack_watch *watch)
 {
-    if (watch)
+    if (watch && watch->thread)
         loop_thread_call(watch->thread, stop_on_thread, watch);
 }
 

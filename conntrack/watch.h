@@ -19,9 +19,10 @@ struct conntrack_watch_events {
     struct async *progress;
 };
 
-/* It is idle until it has a scope with ports. */
-int conntrack_watch_new(struct conntrack_watch **watch, const struct conntrack_watch_events *events,
-                        struct error *error);
+/* NULL without memory. */
+struct conntrack_watch *conntrack_watch_new(const struct conntrack_watch_events *events);
+/* Before the first scope with ports. Until then it costs neither a thread nor a descriptor. */
+int conntrack_watch_start(struct conntrack_watch *watch, struct error *error);
 /* No flow is reported after it. The calls below may go on until conntrack_watch_free. */
 void conntrack_watch_stop(struct conntrack_watch *watch);
 void conntrack_watch_free(struct conntrack_watch *watch);

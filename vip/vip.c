@@ -320,15 +320,21 @@ static void on_flow_changed(void *context, const struct flow *flow, bool open)
     vip_note_flow(context, flow, open);
 }
 
+static int watch_for(struct vip *vip, const struct vip_config *config, struct error *error)
+{
+    listeners_look(&vip->listeners, config->shared_port);
+    return config->scope.ports.count > 0 ? conntrack_watch_start(vip->parts.conntrack, error) : 0;
+}
+
 static int start_watching(struct vip *vip, uv_loop_t *loop, struct error *error)
 {
     struct vip_parts *parts = &vip->parts;
     const struct conntrack_watch_events events = {vip, on_flow_changed, parts->wakeup};
     parts->listeners = &vip->listeners;
-    if (listeners_open(parts->listeners, loop, parts->wakeup) < 0)
+    parts->conntrack = conntrack_watch_new(&events);
+    if (!parts->conntrack || listeners_open(parts->listeners, loop, parts->wakeup) < 0)
         return error_no_memory(error);
-    listeners_look(parts->listeners, parts->config->shared_port);
-    return conntrack_watch_new(&parts->conntrack, &events, error);
+    return watch_for(vip, parts->config, error);
 }
 
 static int start_parts(struct vip *vip, uv_loop_t *loop, const json_t *saved, struct error *error)
@@ -639,8 +645,13 @@ static void begin_reload(void *context)
 void vip_reload(struct vip *vip, const struct spec *spec, vip_done_fn done, void *context)
 {
     struct vip_config *config = vip_config_new(spec, &vip->parts);
-    if (config)
-        listeners_look(&vip->listeners, config->shared_port);
+    struct error error;
+    int result = config ? watch_for(vip, config, &error) : 0;
+    if (result < 0) {
+        vip_config_free(config);
+        done(context, result, error.message);
+        return;
+    }
     submit(begin_reload, (struct vip_call){vip, .config = config}, done, context);
 }
 
