@@ -62,8 +62,8 @@ class Scenario:
         def fault(machine):
             seen = status(machine)
             backends = {each["address"]: each["state"] for each in seen["backends"]}
-            if (backends, seen["routes"]["source"], seen["verdict"], seen["ready"]) != (
-                    expected, "discovery", "healthy", True):
+            if (backends, seen["routes"]["source"], seen["verdict"], seen["ready"],
+                    seen["spread"]["active"]) != (expected, "discovery", "healthy", True, True):
                 raise OSError(f"{machine.run('cplb status').stdout}")
 
         for machine in self.cluster.controllers:
@@ -94,6 +94,22 @@ class Scenario:
                 answer = self.cluster.kubectl("exec", self.pod_on(machine), "--", "busybox", "sh",
                                               "-c", script).stdout
                 assert "HTTP request to an HTTPS server" in answer, f"{machine} to {address}"
+
+    def session_through(self, machine, pod):
+        """Spread sends it to that controller while the other API servers are drained."""
+        others = [endpoint(each.address) for each in self.cluster.controllers
+                  if each is not machine]
+        for backend in others:
+            machine.run(f"cplb drain --cluster {backend}")
+        session = Session(self.cluster, pod)
+        session.assert_alive()
+        for backend in others:
+            machine.run(f"cplb undrain --cluster {backend}")
+        self.wait_for_cplb()
+        served = machine.run("cplb connections --json").json()
+        assert sum(each["client"].startswith(f"{self.cluster.lab.client.address}:")
+                   for each in served) >= len(session.processes)
+        return session
 
     def upgrade(self, machine):
         self.cplb.upgrade(machine)
@@ -130,7 +146,7 @@ class Scenario:
         holder = self.cluster.holder()
         backups = [machine for machine in self.cluster.controllers if machine is not holder]
         with Requests(self.cluster) as requests, \
-                Session(self.cluster, self.pod_on(self.cluster.worker)) as session:
+                self.session_through(holder, self.pod_on(self.cluster.worker)) as session:
             for machine in backups:
                 self.upgrade(machine)
             if self.cplb.keeps_connections:
@@ -178,13 +194,17 @@ class Scenario:
     def cut_the_holders_power(self):
         dead = self.cluster.holder()
         pod = self.pod_on(self.cluster.worker)
+        silent = self.session_through(dead, pod)
+        spared = self.session_through(
+            next(each for each in self.cluster.controllers if each is not dead), pod)
         self.cluster.save_logs(dead)
         self.cluster.controllers.remove(dead)
         woken = {machine: count_woken(machine) for machine in self.cluster.controllers}
-        with Requests(self.cluster) as requests, Session(self.cluster, pod) as silent:
+        with Requests(self.cluster) as requests, silent, spared:
             dead.power_cut()
             requests.wait_for_progress()
             silent.wait_for_end()
+            spared.assert_alive()
         heir = self.cluster.holder()
         assert count_woken(heir) >= woken[heir] + len(silent.processes)
         assert len(requests.failed) <= 1, "only the one that was under way may fail"

@@ -11,7 +11,7 @@ enum { WARNING_TIME = SECONDS(1), SETTLING_TIME = SECONDS(5) };
     "let every controller send with the clients' addresses and with the VIP as the source (port "  \
     "security, anti-spoofing), or set cplb.spread to false"
 
-struct judgement {
+struct spread_verdict {
     bool active;
     struct error cause;
 };
@@ -43,43 +43,43 @@ static const char *explain(enum steering_path path, const struct spread_table *t
     }
 }
 
-static struct judgement judge_holder(const struct spread_table *table)
+static struct spread_verdict judge_holder(const struct spread_table *table)
 {
-    struct judgement judgement = {false, {"no other controller is on the peer channel"}};
+    struct spread_verdict verdict = {false, {"no other controller is on the peer channel"}};
     const struct spread_peer *left_out = NULL;
     unsigned takers = table->takes_api;
 
     for (const struct spread_peer *peer = table->peers; peer < table->peers + table->peer_count;
          peer++) {
-        judgement.active |= peer->member;
+        verdict.active |= peer->member;
         takers += peer->takes_api;
         if (!peer->member && (!left_out || is_failure(peer->path)))
             left_out = peer;
     }
     const char *why = left_out ? explain(left_out->path, table, left_out) : "";
-    if (judgement.active)
-        error_set(&judgement.cause, 0, "new connections go to %u of %zu controllers%s", takers,
+    if (verdict.active)
+        error_set(&verdict.cause, 0, "new connections go to %u of %zu controllers%s", takers,
                   table->peer_count + 1,
                   left_out ? TEXT("; not to %s: %s", IP_TEXT(&left_out->address), why) : "");
     else if (left_out)
-        error_set(&judgement.cause, 0, "this node serves all clients; %s takes none: %s",
+        error_set(&verdict.cause, 0, "this node serves all clients; %s takes none: %s",
                   IP_TEXT(&left_out->address), why);
-    return judgement;
+    return verdict;
 }
 
-static struct judgement judge_backup(const struct spread_table *table)
+static struct spread_verdict judge_backup(const struct spread_table *table)
 {
     const struct ip *holder = &table->view.holder;
-    struct judgement judgement = {table->path == STEERING_WORKS};
+    struct spread_verdict verdict = {table->path == STEERING_WORKS};
     const char *why = "the path is being checked";
 
     if (!ip_is_set(holder))
-        return (struct judgement){false, {"no node holds the VIP"}};
-    if (judgement.active) {
-        error_set(&judgement.cause, 0, "%s steers %s", IP_TEXT(holder),
+        return (struct spread_verdict){false, {"no node holds the VIP"}};
+    if (verdict.active) {
+        error_set(&verdict.cause, 0, "%s steers %s", IP_TEXT(holder),
                   table->takes_api ? "a share of the new connections here"
                                    : "new connections to other controllers just now");
-        return judgement;
+        return verdict;
     }
     if (is_failure(table->path))
         why = table->path == STEERING_PROBES_LOST
@@ -91,39 +91,39 @@ static struct judgement judge_backup(const struct spread_table *table)
         why = "it cannot check the path";
     else if (table->path == STEERING_UNWANTED)
         why = "it does not spread";
-    error_set(&judgement.cause, 0, "%s steers nothing here: %s", IP_TEXT(holder), why);
-    return judgement;
+    error_set(&verdict.cause, 0, "%s steers nothing here: %s", IP_TEXT(holder), why);
+    return verdict;
 }
 
-static struct judgement judge_instance(const struct vip_instance *instance)
+static struct spread_verdict judge_instance(const struct vip_instance *instance)
 {
     const struct spread_table *table = instance->spread_table;
 
     if (!instance->config->redirect.spread)
         return instance->config->check_vip
-                   ? (struct judgement){false, {"cplb.spread is off"}}
-                   : (struct judgement){false, {"it needs cplb.spread and failover.checkVIP"}};
+                   ? (struct spread_verdict){false, {"cplb.spread is off"}}
+                   : (struct spread_verdict){false, {"it needs cplb.spread and failover.checkVIP"}};
     if (instance->report.arrival.peers_elsewhere)
-        return (struct judgement){false, {"this node has no address on the VIP's interface"}};
+        return (struct spread_verdict){false, {"this node has no address on the VIP's interface"}};
     if (!table)
-        return (struct judgement){false, {"it has not started yet"}};
+        return (struct spread_verdict){false, {"it has not started yet"}};
     if (table->view.rules_fail && table->view.holds)
-        return (struct judgement){false, {"the kernel refuses the rules that steer"}};
+        return (struct spread_verdict){false, {"the kernel refuses the rules that steer"}};
     return table->view.holds ? judge_holder(table) : judge_backup(table);
 }
 
 /* It is active if every instance is. */
-static struct judgement judge(const struct vip_config *config)
+static struct spread_verdict judge(const struct vip_config *config)
 {
-    struct judgement first = judge_instance(config->items);
+    struct spread_verdict first = judge_instance(config->items);
 
     for_each_instance (instance, config) {
-        struct judgement judgement = judge_instance(instance);
-        if (judgement.active)
+        struct spread_verdict verdict = judge_instance(instance);
+        if (verdict.active)
             continue;
         if (config->instances.count > 1 && config->redirect.spread)
-            error_wrap(&judgement.cause, 0, "vrid %u", instance->settings->vrid);
-        return judgement;
+            error_wrap(&verdict.cause, 0, "vrid %u", instance->settings->vrid);
+        return verdict;
     }
     return first;
 }
@@ -145,13 +145,13 @@ static void warn_of_paths(const struct spread_table *table)
 
 void spread_status_update(struct spread_status *status, const struct vip_config *config, int rules)
 {
-    const struct judgement judgement = judge(config);
+    const struct spread_verdict verdict = judge(config);
     static const char *const names[] = {"inactive", "active"};
 
-    if (judgement.active != status->active)
-        transition_record("spread", names[status->active], names[judgement.active], "%s",
-                          judgement.cause.message);
-    status->active = judgement.active;
+    if (verdict.active != status->active)
+        transition_record("spread", names[status->active], names[verdict.active], "%s",
+                          verdict.cause.message);
+    status->active = verdict.active;
     if (!config->redirect.spread)
         return;
     if (rules < 0 && rules != -EINPROGRESS)
@@ -169,9 +169,9 @@ void spread_status_update(struct spread_status *status, const struct vip_config 
 
 json_t *spread_describe(const struct vip_config *config)
 {
-    const struct judgement judgement = judge(config);
-    return json_pack("{sb so}", "active", judgement.active, "cause",
-                     text_to_json(judgement.cause.message));
+    const struct spread_verdict verdict = judge(config);
+    return json_pack("{sb so}", "active", verdict.active, "cause",
+                     text_to_json(verdict.cause.message));
 }
 
 static bool is_pending(const struct spread_table *table)
