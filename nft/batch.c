@@ -199,14 +199,45 @@ void batch_add_chain(struct batch *batch, const char *name, const char *type, un
 /* Each part of a joined type fills whole registers. */
 static uint32_t size_of(uint32_t type)
 {
-    static const uint8_t sizes[] = {[TYPE_IPV4] = 4, [TYPE_IPV6] = 16, [TYPE_MAC] = 6,
-                                    [TYPE_PORT] = 2, [TYPE_MARK] = 4,  [TYPE_IFNAME] = IF_NAMESIZE};
+    static const uint8_t sizes[] = {
+        [TYPE_IPV4] = 4, [TYPE_IPV6] = 16,  [TYPE_MAC] = 6,
+        [TYPE_PORT] = 2, [TYPE_NUMBER] = 4, [TYPE_IFNAME] = IF_NAMESIZE};
     if (type >> TYPE_BITS == 0)
         return sizes[type];
     uint32_t size = 0;
     for (; type; type >>= TYPE_BITS)
         size += MAX(sizes[type % (1 << TYPE_BITS)], NFT_REG32_SIZE);
     return size;
+}
+
+/* nft(8) has no name for the type, and loads the map back only if both its sides have a `typeof`.
+ */
+static void describe_number_map(struct batch *batch)
+{
+    enum { EXPRESSION_VERDICT = 1, EXPRESSION_NUMGEN = 23 };
+    enum { NUMGEN_TYPE, NUMGEN_MODULUS, NUMGEN_OFFSET };
+    struct nftnl_udata_buf *data = nftnl_udata_buf_alloc(NFT_USERDATA_MAXLEN);
+    if (!data) {
+        batch->error = -ENOMEM;
+        return;
+    }
+    nftnl_udata_put_u32(data, NFTNL_UDATA_SET_KEYBYTEORDER, BYTE_ORDER_HOST);
+    struct nftnl_udata *key = nftnl_udata_nest_start(data, NFTNL_UDATA_SET_KEY_TYPEOF);
+    nftnl_udata_put_u32(data, NFTNL_UDATA_SET_TYPEOF_EXPR, EXPRESSION_NUMGEN);
+    struct nftnl_udata *numgen = nftnl_udata_nest_start(data, NFTNL_UDATA_SET_TYPEOF_DATA);
+    nftnl_udata_put_u32(data, NUMGEN_TYPE, NFT_NG_INCREMENTAL);
+    nftnl_udata_put_u32(data, NUMGEN_MODULUS, 1);
+    nftnl_udata_put_u32(data, NUMGEN_OFFSET, 0);
+    nftnl_udata_nest_end(data, numgen);
+    nftnl_udata_nest_end(data, key);
+
+    struct nftnl_udata *value = nftnl_udata_nest_start(data, NFTNL_UDATA_SET_DATA_TYPEOF);
+    nftnl_udata_put_u32(data, NFTNL_UDATA_SET_TYPEOF_EXPR, EXPRESSION_VERDICT);
+    nftnl_udata_nest_end(data, nftnl_udata_nest_start(data, NFTNL_UDATA_SET_TYPEOF_DATA));
+    nftnl_udata_nest_end(data, value);
+    mnl_attr_put(batch->message, NFTA_SET_USERDATA, nftnl_udata_buf_len(data),
+                 nftnl_udata_buf_data(data));
+    nftnl_udata_buf_free(data);
 }
 
 void batch_add_set(struct batch *batch, const char *name, uint32_t key_type, uint32_t value_type,
@@ -225,10 +256,12 @@ void batch_add_set(struct batch *batch, const char *name, uint32_t key_type, uin
         batch_put_number(batch, NFTA_SET_DATA_LEN, size_of(value_type));
     }
     /* nft(8) needs the byte order to print the keys. */
-    uint32_t order =
-        key_type == TYPE_IFNAME || key_type == TYPE_MARK ? BYTE_ORDER_HOST : BYTE_ORDER_NETWORK;
-    batch_put_user_data(batch, NFTA_SET_USERDATA, NFTNL_UDATA_SET_KEYBYTEORDER, &order,
-                        sizeof(order));
+    uint32_t order = key_type == TYPE_IFNAME ? BYTE_ORDER_HOST : BYTE_ORDER_NETWORK;
+    if (key_type == TYPE_NUMBER)
+        describe_number_map(batch);
+    else
+        batch_put_user_data(batch, NFTA_SET_USERDATA, NFTNL_UDATA_SET_KEYBYTEORDER, &order,
+                            sizeof(order));
 }
 
 void batch_limit_set(struct batch *batch, uint32_t size)

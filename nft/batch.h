@@ -47,11 +47,11 @@ struct batch {
 enum data_type {
     TYPE_NONE,
     TYPE_VERDICT,
+    TYPE_NUMBER = 4, /* from `numgen` or `jhash`, as the key of a verdict */
     TYPE_IPV4 = 7,
     TYPE_IPV6 = 8,
     TYPE_MAC = 9,
     TYPE_PORT = 13,
-    TYPE_MARK = 19,
     TYPE_IFNAME = 41,
 };
 enum { TYPE_BITS = 6 };

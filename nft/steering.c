@@ -60,7 +60,7 @@ void steering_add_frame(struct batch *batch, int family)
     batch_limit_set(batch, MAX_INSTANCES * MAX_VIRTUAL_IPS);
     batch_add_set(batch, PEER_MACS, TYPE_MAC, TYPE_NONE, 0);
     batch_limit_set(batch, NFT_MAX_MEMBERS);
-    batch_add_set(batch, TURNS, TYPE_MARK, TYPE_VERDICT, 0);
+    batch_add_set(batch, TURNS, TYPE_NUMBER, TYPE_VERDICT, 0);
     batch_add_plain_chain(batch, STEER);
     batch_add_plain_chain(batch, OPENING);
     batch_add_plain_chain(batch, EVERY_PEER);
