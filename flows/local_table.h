@@ -13,6 +13,7 @@
 #include "flows/wire.h"
 
 struct local_slot {
+    uint64_t arrival;      /* see struct forward_map */
     uint64_t version;      /* 0 while it is not in the order */
     uint32_t older, newer; /* its neighbours there */
     uint32_t next_changed;

@@ -29,10 +29,21 @@ void replica_free(struct replica *replica)
     sparse_free(replica, sizeof(*replica));
 }
 
+static bool is_superseded(const struct forward_map *map, const struct replica_slot *slot)
+{
+    uint32_t own = flow_set_find(&map->local->set, &slot->flow);
+    uint32_t index = flow_set_find(&map->set, &slot->flow);
+
+    return (own != NO_INDEX && map->local->slots[own].arrival > slot->arrival) ||
+           (index != NO_INDEX && map->owners[index].epoch != NO_EPOCH &&
+            map->owners[index].arrival > slot->arrival);
+}
+
 /* Returns the tenure that the claim is part of, or 0 without room. */
-static uint32_t claim(struct forward_map *map, uint32_t epoch, const struct flow *flow,
+static uint32_t claim(struct forward_map *map, uint32_t epoch, const struct replica_slot *slot,
                       const struct ip *via)
 {
+    const struct flow *flow = &slot->flow;
     uint32_t index = flow_set_add(&map->set, flow);
     if (index == NO_INDEX) {
         map->missed++;
@@ -45,6 +56,7 @@ static uint32_t claim(struct forward_map *map, uint32_t epoch, const struct flow
         *owner = (struct forward_owner){.epoch = epoch, .tenure = map->last_tenure};
         map->callbacks->forward(map->callbacks->context, map->instance, flow, via);
     }
+    owner->arrival = slot->arrival;
     owner->claims++;
     map->set.entries[index].references++;
     return owner->tenure;
@@ -73,7 +85,7 @@ void forward_map_disown(struct forward_map *map, const struct flow *flow)
 {
     if (!forward_map_has(map, flow))
         return;
-    map->owners[flow_set_find(&map->set, flow)] = (struct forward_owner){NO_EPOCH};
+    map->owners[flow_set_find(&map->set, flow)] = (struct forward_owner){.epoch = NO_EPOCH};
     map->callbacks->forward(map->callbacks->context, map->instance, flow, NULL);
 }
 
@@ -85,8 +97,9 @@ static void move_to_epoch(struct replica *replica, struct replica_slot *slot, ui
 
     if (slot->epoch == epoch)
         return;
-    bool wanted = epoch != NO_EPOCH && slot->state == FLOW_OPEN && ip_is_set(via);
-    uint32_t tenure = wanted ? claim(map, epoch, &slot->flow, via) : 0;
+    bool wanted = epoch != NO_EPOCH && slot->state == FLOW_OPEN && ip_is_set(via) &&
+                  !is_superseded(map, slot);
+    uint32_t tenure = wanted ? claim(map, epoch, slot, via) : 0;
     if (!tenure)
         epoch = NO_EPOCH;
     if (slot->epoch != NO_EPOCH)
@@ -133,6 +146,8 @@ static int store(void *context, const struct flow_record *record)
         port_counts_add(replica->ports, record->flow.service.port, 1);
     slot->state = record->state;
     slot->flow = record->flow;
+    /* An orphan that is being restored has nothing newer than another replica. */
+    slot->arrival = replica->state == REPLICA_ORPHANED ? 0 : ++replica->map->last_arrival;
     return 0;
 }
 
@@ -151,6 +166,9 @@ bool replica_apply(struct replica *replica, const struct flow_record *record, ui
         linger(replica, slot, now);
     move_to_epoch(replica, slot, NO_EPOCH);
     store(replica, record);
+    /* The holder's flows are not forwarded, but they too end an earlier use of their tuple. */
+    if (record->state == FLOW_OPEN && replica->epoch == NO_EPOCH)
+        forward_map_disown(replica->map, &record->flow);
     forward_when_due(replica, slot, now);
     return true;
 }
@@ -225,12 +243,14 @@ static void record_at(const void *context, uint32_t index, struct flow_record *r
 
 json_t *replica_save(const struct replica *replica)
 {
-    /* An orphan that comes back as live ends by its silence. */
-    int state = replica->state == REPLICA_ORPHANED ? REPLICA_LIVE : (int)replica->state;
+    /* To a release without orphans it is live, and ends by its silence. */
+    bool orphaned = replica->state == REPLICA_ORPHANED;
+    int state = orphaned ? REPLICA_LIVE : (int)replica->state;
 
-    return json_pack("{ss sI ss ss si sb so}", "peer", IP_TEXT(&replica->peer), "stream",
+    return json_pack("{ss sI ss ss si sI sb so}", "peer", IP_TEXT(&replica->peer), "stream",
                      (json_int_t)replica->stream, "ipv4", IP_TEXT(&replica->next_hops.ipv4), "ipv6",
-                     IP_TEXT(&replica->next_hops.ipv6), "life", state, "forwarding",
+                     IP_TEXT(&replica->next_hops.ipv6), "life", state, "orphanedUntil",
+                     (json_int_t)(orphaned ? replica->orphaned_until : 0), "forwarding",
                      replica->epoch != NO_EPOCH, "flows",
                      flow_records_save(replica, replica->end, record_at));
 }
@@ -248,7 +268,8 @@ int replica_restore(struct list *list, struct forward_map *map, const json_t *sa
         return -ENOMEM;
     ip_parse(&replica->next_hops.ipv4, json_text_at(saved, "ipv4")); /* either may be unset */
     ip_parse(&replica->next_hops.ipv6, json_text_at(saved, "ipv6"));
-    replica->state = state;
+    replica->orphaned_until = json_number_at(saved, "orphanedUntil");
+    replica->state = replica->orphaned_until ? REPLICA_ORPHANED : state;
 
     int result = flow_records_restore(replica, json_object_get(saved, "flows"), store);
     replica_set_forwarding(replica, json_flag_at(saved, "forwarding"));

@@ -15,12 +15,17 @@
 #include "base/clock.h"
 #include "base/list.h"
 #include "flows/interface.h"
+#include "flows/local_table.h"
 #include "flows/wire.h"
 
 enum { NO_EPOCH = 0, MAX_CLOSING = MAX_FLOWS / 4, MAX_OPENING = 8192 };
 
-/* Whoever claimed a tuple last: to the client, any earlier connection with it is over. */
+/*
+ * Whoever opened a tuple last: to the client, any earlier connection with it is over, though the
+ * node that has it may not know yet.
+ */
 struct forward_owner {
+    uint64_t arrival;
     uint32_t epoch, claims;
     uint32_t tenure; /* the same epoch can have the tuple again, after another has had it */
 };
@@ -29,7 +34,9 @@ struct forward_owner {
 struct forward_map {
     const struct flows_callbacks *callbacks;
     const struct instance_settings *instance;
+    const struct local_table *local;
     msec_t delay;
+    uint64_t last_arrival; /* flows are numbered as this node hears of them, its own too */
     uint32_t last_epoch, last_tenure;
     uint32_t slot_count; /* of the replicas' slots that are forwarded */
     uint64_t missed;     /* flows that did not fit */
@@ -42,7 +49,7 @@ struct forward_map {
 enum replica_state { REPLICA_LIVE, REPLICA_GONE, REPLICA_REPLACED, REPLICA_ORPHANED };
 
 struct replica_slot {
-    uint64_t version;
+    uint64_t version, arrival;
     struct flow flow;
     uint32_t epoch, tenure;
     uint16_t opening; /* its place in that ring, when it was last there */

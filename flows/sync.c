@@ -477,6 +477,8 @@ static bool note_open(struct sync *sync, const struct flow *flow, uint64_t numbe
         sync->counts.missed++;
     else
         (looped ? &sync->looped : &sync->local.set)->entries[index].opened = number;
+    if (index != NO_INDEX && !looped)
+        sync->local.slots[index].arrival = ++sync->forwards.last_arrival;
     return !looped && !ip_equal(client, next_hop(&sync->local.next_hops, client->family));
 }
 
@@ -728,6 +730,7 @@ int sync_new(struct sync **created, struct sync_shared *shared,
     tickler_init(&sync->tickler);
     local_table_init(&sync->local, stream, (uint64_t)now * VERSIONS_PER_MS, rng_next(&rng));
     sync->forwards.callbacks = &shared->callbacks;
+    sync->forwards.local = &sync->local;
     sync->forwards.instance = &sync->instance;
     sync->forwards.set.seed = rng_next(&rng);
     sync->looped.seed = rng_next(&rng);

@@ -141,6 +141,7 @@ void network_elect(struct network *network, int holder)
             .ipv6 = node_address(i, AF_INET6),
             .holds_vip = i == holder,
             .takes_clients = i == holder,
+            .spread = network->spread,
             .holder = holder == NOBODY ? (struct ip){0} : node_address(holder, AF_INET),
             .peers = peers,
         };

@@ -27,6 +27,7 @@ struct network {
     double loss, duplication;
     msec_t most_delay;
     int holder;
+    bool spread; /* from the next election on */
     struct node nodes[NODES];
     struct list packets;
     size_t messages, bytes; /* sent so far */
