@@ -262,7 +262,8 @@ struct backend *pool_pick(struct pool *pool, struct pool_search *search, struct 
 
 static bool is_fit(struct pool *pool, const struct backend *backend, int frontend, msec_t now)
 {
-    const struct choice choice = {pool, frontend, now};
+    const struct choice choice = {pool, frontend, now,
+                                  .by_rank = frontend == OWN_PORT && pool_fails_over(pool)};
 
     if (!frontend_exists(pool, frontend))
         return false;
@@ -388,7 +389,7 @@ static void end_dial(struct pool *pool, struct backend *backend, int frontend,
         port->connections++;
         port->connections_total++;
         if (frontend == OWN_PORT)
-            rebalancer_note_arrival(&pool->rebalancer);
+            rebalancer_note_arrivals(&pool->rebalancer, 1);
     } else if (frontend == OWN_PORT && result != -ETIME &&
                affinity_find(table, client, pool->settings.affinity_ttl, now) == backend) {
         affinity_forget_client(table, client);

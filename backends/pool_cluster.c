@@ -38,8 +38,14 @@ void pool_set_remote_connections(struct pool *pool, const struct usage_list *usa
     for (size_t i = 0; i < usage->count; i++) {
         struct backend *backend = pool_find(pool, &usage->items[i].address);
         int frontend = pool_find_frontend(pool, usage->items[i].port);
-        if (backend && frontend >= 0)
-            backend->ports[frontend].remote_connections = usage->items[i].remote_connections;
+        if (!backend || frontend < 0)
+            continue;
+        size_t *remote = &backend->ports[frontend].remote_connections;
+        /* With spread, the clients that this node sheds come back to others. */
+        if (pool->duty.on && frontend == OWN_PORT && usage->items[i].remote_connections > *remote)
+            rebalancer_note_arrivals(&pool->rebalancer,
+                                     usage->items[i].remote_connections - *remote);
+        *remote = usage->items[i].remote_connections;
     }
 }
 

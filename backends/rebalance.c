@@ -197,10 +197,9 @@ void rebalancer_note_reset(struct rebalancer *rebalancer, struct share *share, s
     rebalancer->steer_until = now + STEER_FOR;
 }
 
-void rebalancer_note_arrival(struct rebalancer *rebalancer)
+void rebalancer_note_arrivals(struct rebalancer *rebalancer, size_t count)
 {
-    if (rebalancer->returning > 0)
-        rebalancer->returning--;
+    rebalancer->returning -= MIN(count, rebalancer->returning);
 }
 
 bool rebalancer_is_steering(const struct rebalancer *rebalancer, msec_t now)

@@ -53,6 +53,6 @@ void rebalancer_step(struct rebalancer *rebalancer, const struct rebalance_setti
                      struct share *const *shares, size_t count, struct rng *rng, msec_t now);
 void rebalancer_note_reset(struct rebalancer *rebalancer, struct share *share, size_t asked,
                            size_t closed, msec_t now);
-void rebalancer_note_arrival(struct rebalancer *rebalancer);
+void rebalancer_note_arrivals(struct rebalancer *rebalancer, size_t count);
 /* While it is, new connections belong on the backend with the least load. */
 bool rebalancer_is_steering(const struct rebalancer *rebalancer, msec_t now);

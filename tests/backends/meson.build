@@ -6,6 +6,7 @@ unit_tests += [
   'backends/host_probe_test.c',
   'backends/prober_test.c',
   'backends/rebalance_test.c',
+  'backends/spread_test.c',
   'backends/state_record_test.c',
   'backends/threads_test.c',
   'backends/transitions_test.c',

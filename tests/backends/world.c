@@ -173,6 +173,8 @@ static size_t carry_out(struct world *world, const struct reset_request *request
             continue;
         hang_up(world, client);
         client->back_at = world->now + 1 + (msec_t)rng_below(&world->rng, SECONDS(2));
+        if (world->clients_leave)
+            client->back_at = NEVER;
         closed++;
     }
     world->resets[request->kind] += closed;

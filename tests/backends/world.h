@@ -35,7 +35,8 @@ struct world {
     struct balance_settings settings;
     struct rng rng;
     msec_t now;
-    bool threaded; /* other threads dial, and may make a check due at any moment */
+    bool clients_leave; /* after a reset they connect to another node */
+    bool threaded;      /* other threads dial, and may make a check due at any moment */
 
     enum behaviour servers[SERVERS], extra_ports[SERVERS];
     double losses[SERVERS]; /* the share of checks and repeats that the network swallows */
