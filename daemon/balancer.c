@@ -389,7 +389,8 @@ void balancer_cancel_reload(struct balancer *balancer)
 static int restore(struct balancer *balancer, const json_t *saved, struct error *error)
 {
     const json_t *data_plane = json_object_get(saved, "outlet");
-    const json_t *pool = json_object_get(json_object_get(data_plane, "proxy"), "pool");
+    const json_t *proxy = json_object_get(data_plane, "proxy");
+    const json_t *pool = json_object_get(proxy ? proxy : data_plane, "pool");
     struct address_list drained;
 
     sources_restore(&balancer->sources, json_object_get(saved, "routing"));
@@ -672,7 +673,9 @@ json_t *balancer_save(struct balancer *balancer, struct fd_store *fd_store)
     int result = 0;
     if (balancer->current.proxy)
         result = save_proxy(balancer, data_plane, fd_store);
-    if (balancer->current.external)
+    else if (balancer->current.checker) /* spread sends nothing to a server that is unchecked */
+        result = json_object_set_new(data_plane, "pool", pool_save(balancer->pool));
+    if (result >= 0 && balancer->current.external)
         result =
             json_object_set_new(data_plane, "external", external_save(balancer->current.external));
     return result < 0 ? NULL : json_incref(saved);

@@ -1,7 +1,11 @@
 #include "spread/table.h"
 
+#include "base/json.h"
 #include "base/packet.h"
+#include "base/random.h"
 #include "base/text.h"
+
+#include <stdlib.h>
 
 enum {
     OFFER_REPEATS = 4, /* of one that has changed, a tick apart */
@@ -48,7 +52,7 @@ static void forget_unlisted(struct spread_table *table)
 {
     size_t kept = 0;
     for_each_spread_peer (peer, table) {
-        bool listed = peer->listed;
+        bool listed = peer->listed || peer->restored;
         peer->listed = false;
         if (listed)
             table->peers[kept++] = *peer;
@@ -73,7 +77,7 @@ void spread_table_on_offer(struct spread_table *table, const struct ip *address,
 
 static void admit(const struct spread_table *table, struct spread_peer *peer, msec_t now)
 {
-    if (peer->path != STEERING_PENDING)
+    if (peer->path != STEERING_PENDING && !peer->restored)
         peer->worked_at = peer->path == STEERING_WORKS ? now : 0;
     peer->member = table->view.spreads && !table->view.rules_fail && peer->heard &&
                    ip_is_set(&peer->next_hop) && peer->worked_at &&
@@ -207,6 +211,19 @@ static uint64_t hash_contenders(uint64_t hash, const struct contender *contender
     return hash;
 }
 
+/*
+ * The kernel begins every list again whenever one is rewritten. After each recount an extra port's
+ * would begin with the same node, and a client that dials now and then would meet no other.
+ */
+static void begin_anywhere(struct turns *turns, uint64_t seed)
+{
+    const struct turns before = *turns;
+    size_t first = rng_below(&(struct rng){seed}, turns->count);
+
+    for (size_t i = 0; i < turns->count; i++)
+        turns->items[i] = before.items[(first + i) % turns->count];
+}
+
 static void make_turns(struct spread_table *table, size_t index, struct contender *contenders,
                        size_t count, msec_t now)
 {
@@ -269,8 +286,12 @@ static uint64_t takers_of_any_port(const struct spread_table *table)
 
 static void lead(struct spread_table *table, msec_t now)
 {
-    for (size_t i = 0; i < table->view.port_count; i++)
+    uint32_t round = table->ports[0].round;
+    for (size_t i = 0; i < table->view.port_count; i++) {
         plan_port(table, i, now);
+        if (i > 0 && table->ports[0].round != round)
+            begin_anywhere(&table->ports[i].turns, round);
+    }
 
     uint64_t takers = takers_of_any_port(table);
     for (size_t i = 0; i < table->peer_count; i++) {
@@ -290,7 +311,8 @@ static void follow(struct spread_table *table)
 {
     const struct spread_peer *holder = spread_table_find(table, &table->view.holder);
 
-    table->active = (struct ip){0};
+    if (!table->resuming_until)
+        table->active = (struct ip){0};
     for_each_spread_peer (peer, table)
         peer->takes_api = peer->steered = peer->took = false;
     if (holder && holder->offer.holds) {
@@ -339,7 +361,15 @@ void spread_table_run(struct spread_table *table, offer_fn send, void *context, 
         table->started_at = view->spreads ? now : 0;
         table->path = STEERING_PENDING;
     }
+    if (now >= table->resuming_until) {
+        table->resuming_until = 0;
+        for_each_spread_peer (peer, table)
+            peer->restored = false;
+    }
     forget_unlisted(table);
+    /* Turns without this node's backends would take its clients from it for good. */
+    if (table->resuming_until && (view->backends->count == 0 || !view->would_serve))
+        return;
     make_offer(table);
     for_each_spread_peer (peer, table)
         admit(table, peer, now);
@@ -393,4 +423,60 @@ void spread_table_add_duty(const struct spread_table *table, struct spread_duty 
         if (view->holds)
             add_host(duty, &peer->host,
                      peer->member && !(fails_over && peer->takes_api) ? HOST_MEMBER : HOST_PEER);
+}
+
+/* Upgrade */
+
+static json_t *save_member(const struct spread_peer *peer)
+{
+    uint8_t offer[OFFER_MAX_SIZE];
+    json_t *host = json_array();
+
+    for (size_t i = 0; i < peer->host.count; i++)
+        json_list_add(&host, json_string(IP_TEXT(&peer->host.items[i])));
+    return json_pack("{ss sI ss so so}", "address", IP_TEXT(&peer->address), "session",
+                     (json_int_t)peer->session, "nextHop", IP_TEXT(&peer->next_hop), "host", host,
+                     "offer", json_from_bytes(offer, offer_encode(offer, &peer->offer)));
+}
+
+json_t *spread_table_save(const struct spread_table *table)
+{
+    json_t *members = json_array();
+
+    for_each_spread_peer (peer, table)
+        if (peer->member)
+            json_list_add(&members, save_member(peer));
+    return json_pack("{so ss}", "members", members, "active", IP_TEXT(&table->active));
+}
+
+static bool restore_member(struct spread_peer *peer, const json_t *saved, msec_t now)
+{
+    const json_t *host = json_object_get(saved, "host");
+    void *offer = NULL;
+    size_t size;
+
+    *peer = (struct spread_peer){.session = json_number_at(saved, "session"),
+                                 .restored = true,
+                                 .present = true,
+                                 .path = STEERING_PENDING,
+                                 .worked_at = now};
+    for (size_t i = 0; i < MIN(json_array_size(host), MAX_HOST_ADDRESSES); i++)
+        peer->host.count +=
+            ip_parse(&peer->host.items[peer->host.count], json_text(json_array_get(host, i))) == 0;
+    peer->heard = json_to_bytes(&offer, &size, json_object_get(saved, "offer")) >= 0 &&
+                  offer_decode(&peer->offer, offer, size);
+    free(offer);
+    return peer->heard && ip_parse(&peer->address, json_text_at(saved, "address")) == 0 &&
+           ip_parse(&peer->next_hop, json_text_at(saved, "nextHop")) == 0;
+}
+
+void spread_table_restore(struct spread_table *table, const json_t *saved, msec_t now)
+{
+    const json_t *members = json_object_get(saved, "members");
+
+    table->resuming_until = now + START_GRACE;
+    ip_parse(&table->active, json_text_at(saved, "active")); /* it may be unset */
+    for (size_t i = 0; i < MIN(json_array_size(members), MAX_PEERS); i++)
+        table->peer_count +=
+            restore_member(&table->peers[table->peer_count], json_array_get(members, i), now);
 }

@@ -16,6 +16,8 @@
 #include "spread/offer.h"
 #include "spread/turns.h"
 
+#include <jansson.h>
+
 enum { SPREAD_TICK = 50, BACKEND_WEIGHT = 4 /* and 1 while it is overloaded */ };
 enum { MAX_HOST_ADDRESSES = 8 };
 
@@ -47,7 +49,8 @@ struct spread_view {
 struct spread_peer {
     struct ip address;
     uint64_t session;
-    bool listed; /* since the last run */
+    bool listed;   /* since the last run */
+    bool restored; /* it was a member before an upgrade */
 
     /* Set before each run. */
     bool present, takes_offers;
@@ -80,8 +83,9 @@ struct spread_port {
 /* A zeroed one is empty. */
 struct spread_table {
     struct spread_view view;
-    msec_t started_at;  /* to spread, or 0 */
-    struct offer offer; /* this node's, but for what concerns one receiver */
+    msec_t started_at;     /* to spread, or 0 */
+    msec_t resuming_until; /* after an upgrade; what was restored counts until then */
+    struct offer offer;    /* this node's, but for what concerns one receiver */
     struct spread_peer peers[MAX_PEERS];
     size_t peer_count;
 
@@ -109,3 +113,8 @@ bool spread_table_has_backend(const struct spread_table *table);
 bool spread_table_is_fit(const struct spread_table *table);
 /* Adds what follows from this instance. */
 void spread_table_add_duty(const struct spread_table *table, struct spread_duty *duty);
+
+/* The members and the active node, so that an upgrade moves no client. NULL without memory. */
+json_t *spread_table_save(const struct spread_table *table);
+/* Into an empty table. What it cannot read is learnt anew. */
+void spread_table_restore(struct spread_table *table, const json_t *saved, msec_t now);

@@ -18,6 +18,7 @@ foreach folder : [
   'peers',
   'proxy',
   'spec',
+  'spread',
   'vip',
   'vrrp',
 ]

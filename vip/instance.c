@@ -666,12 +666,14 @@ json_t *vip_config_save(const struct vip_config *config)
     for_each_instance (instance, config) {
         const struct instance_settings *settings = instance->settings;
         const struct vrrp_vip_link *link = &instance->report.vip_link;
-        json_list_add(&saved,
-                      json_pack("{s:i, s:s, s:i, s:o, s:I, s:b, s:b}", "vrid", settings->vrid,
-                                "firstVIP", IP_TEXT(&settings->virtual_ips[0].ip), "ifindex",
-                                link->ifindex, "interface", text_to_json(link->name), "lingerUntil",
-                                (json_int_t)instance->linger_until, "loopBack", instance->loop_back,
-                                "tracked", true));
+        json_list_add(
+            &saved,
+            json_pack("{s:i, s:s, s:i, s:o, s:I, s:b, s:b, s:o*}", "vrid", settings->vrid,
+                      "firstVIP", IP_TEXT(&settings->virtual_ips[0].ip), "ifindex", link->ifindex,
+                      "interface", text_to_json(link->name), "lingerUntil",
+                      (json_int_t)instance->linger_until, "loopBack", instance->loop_back,
+                      "tracked", true, "spread",
+                      instance->spread_table ? spread_table_save(instance->spread_table) : NULL));
     }
     return saved;
 }
@@ -686,6 +688,9 @@ static void restore(struct vip_config *config, const json_t *saved)
                 continue;
             instance->linger_until = json_number_at(item, "lingerUntil");
             instance->loop_back = json_flag_at(item, "loopBack");
+            const json_t *spread = json_object_get(item, "spread");
+            if (spread && (instance->spread_table = calloc(1, sizeof(struct spread_table))))
+                spread_table_restore(instance->spread_table, spread, clock_now());
             /* Its own connections are unknown to conntrack, and would go to the previous holder. */
             if (config->redirect.optional && !json_flag_at(item, "tracked"))
                 flows_inherit(config->parts->flows, instance->settings, &(struct ip){0});

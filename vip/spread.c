@@ -97,8 +97,6 @@ static void list_peer(struct spread *spread, const struct vip_instance *instance
     peer->host = host_of(known->info.addresses, known->info.address_count);
     peer->connections = count_api_clients(&flows, instance->config->vip_port);
     table->view.activity += flows.version;
-    if (table->view.spreads && ip_is_set(&flows.next_hop))
-        members_list(&spread->parts->members, &flows.next_hop);
 }
 
 static void send_offer(void *context, const struct ip *peer, const void *payload, size_t size)
@@ -146,7 +144,7 @@ static void add_service(struct nft_steering *steering, const struct members *mem
 
 static bool steers(const struct vip_instance *instance)
 {
-    return instance->master && instance->spread_table;
+    return instance->master && instance->spread_table && instance->spread_table->ports[0].round > 0;
 }
 
 /* Without memory the last steering stays until the next tick. */
@@ -211,6 +209,9 @@ static void run_instance(struct spread *spread, struct vip_instance *instance, i
     for (size_t i = 0; i < instance->peer_count; i++)
         list_peer(spread, instance, &instance->peers[i], now);
     spread_table_run(instance->spread_table, send_offer, instance, now);
+    for (size_t i = 0; table->view.spreads && i < table->peer_count; i++)
+        if (ip_is_set(&table->peers[i].next_hop))
+            members_list(&spread->parts->members, &table->peers[i].next_hop);
 
     bool serves_itself = !instance->master && table->takes_api &&
                          offer_weight(&table->offer, instance->config->vip_port) > 0;
