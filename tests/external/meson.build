@@ -1,1 +1,1 @@
-unit_tests += ['external/external_test.c']
+unit_tests += ['external/configuration_test.c', 'external/external_test.c']

@@ -20,6 +20,8 @@ static struct sim_node {
     uint16_t blocked_port; /* or 0 */
     bool own_address_blocked, refuses;
     bool blind, paused, released;
+    bool filtered; /* the switch drops what it sends from others' addresses */
+    unsigned probes;
 } nodes[3];
 
 static size_t node_count;
@@ -80,6 +82,14 @@ static void missed(void *context, const struct path_peer *peer)
     path_table_recheck(&((struct sim_node *)context)->table, &peer->report.target.mac, now);
 }
 
+static void probe(void *context, const struct path_peer *peer)
+{
+    struct sim_node *from = context;
+    from->probes++;
+    if (!from->filtered && arrives())
+        path_table_on_probe(&node_of(peer)->table, &from->table.view.target.mac, now);
+}
+
 static void run_node(struct sim_node *node)
 {
     for_each_node (other) {
@@ -91,7 +101,8 @@ static void run_node(struct sim_node *node)
     }
     node->table.view.holds_vip = node == holder;
     answer_count = 0;
-    path_table_run(&node->table, &(struct path_actions){node, check, report, missed}, BUDGET, now);
+    path_table_run(&node->table, &(struct path_actions){node, check, report, missed, probe}, BUDGET,
+                   now);
     for (size_t i = 0; i < answer_count; i++)
         path_table_on_answer(&node->table, &answers[i].from, &answers[i].endpoint,
                              answers[i].accepted, now);
@@ -376,6 +387,73 @@ START_TEST(refusals_are_excused_only_until_a_node_has_been_reached)
 }
 END_TEST
 
+static enum steering_path steering(size_t from, size_t to)
+{
+    const struct path_table *table = &nodes[from].table;
+    return path_table_steering(table, path_table_find(table, &nodes[to].address), now);
+}
+
+static void start_spreading(void)
+{
+    for_each_node (node)
+        node->table.view.target.spreads = true;
+}
+
+START_TEST(probes_go_only_between_nodes_that_spread)
+{
+    start(3, 0);
+    ck_assert(nodes[0].probes == 0 && steering(0, 1) == STEERING_UNWANTED);
+    nodes[0].table.view.target.spreads = nodes[1].table.view.target.spreads = true;
+    run_for(SECONDS(1));
+    ck_assert(steering(0, 1) == STEERING_WORKS && steering(1, 0) == STEERING_WORKS);
+    ck_assert(nodes[2].probes == 0 && steering(0, 2) == STEERING_UNWANTED);
+}
+END_TEST
+
+START_TEST(a_path_that_drops_probes_never_passes_until_it_heals)
+{
+    start(3, _i);
+    nodes[0].filtered = true;
+    start_spreading();
+    for (msec_t end = now + SECONDS(3); now < end;) {
+        run_for(PATH_TICK);
+        ck_assert_int_ne(steering(0, 1), STEERING_WORKS);
+    }
+    ck_assert(steering(0, 1) == STEERING_PROBES_LOST && steering(1, 0) == STEERING_WORKS);
+    nodes[0].filtered = false;
+    run_for(INTERVAL);
+    ck_assert(steering(0, 1) == STEERING_WORKS && moves == 0);
+}
+END_TEST
+
+START_TEST(a_path_that_begins_to_drop_either_kind_fails_in_time)
+{
+    start(3, _i);
+    start_spreading();
+    run_for(SECONDS(2));
+    nodes[0].filtered = true;
+    nodes[2].blocked_port = _i % 2 ? MAIN_PORT : EXTRA_PORT;
+    run_for(SECONDS(2) + INTERVAL);
+    ck_assert(steering(0, 1) == STEERING_PROBES_LOST && steering(1, 2) == STEERING_CHECKS_FAIL);
+}
+END_TEST
+
+START_TEST(neither_loss_nor_an_upgrade_of_the_peer_fails_a_path)
+{
+    start(2, _i);
+    start_spreading();
+    run_for(SECONDS(2));
+    loss = 0.1;
+    for (int tick = 1; tick < 5000; tick++) {
+        if (tick % 500 == 0)
+            path_table_clear(&nodes[1].table);
+        run_for(PATH_TICK);
+        if (steering(0, 1) == STEERING_PROBES_LOST || steering(0, 1) == STEERING_CHECKS_FAIL)
+            ck_abort_msg("the path fails at tick %d", tick);
+    }
+}
+END_TEST
+
 void add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, NULL, stop);
@@ -395,5 +473,9 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, two_blocked_nodes_of_three_yield_to_the_third, 0, 4);
     tcase_add_loop_test(tests, a_pass_at_the_vip_outweighs_the_own_address_and_condemns_no_backup,
                         0, 4);
+    tcase_add_test(tests, probes_go_only_between_nodes_that_spread);
+    tcase_add_loop_test(tests, a_path_that_drops_probes_never_passes_until_it_heals, 0, 4);
+    tcase_add_loop_test(tests, a_path_that_begins_to_drop_either_kind_fails_in_time, 0, 4);
+    tcase_add_loop_test(tests, neither_loss_nor_an_upgrade_of_the_peer_fails_a_path, 0, 4);
     tcase_add_test(tests, refusals_are_excused_only_until_a_node_has_been_reached);
 }

@@ -209,6 +209,19 @@ START_TEST(key_files_are_read_and_never_shown)
     json_decref(description);
 }
 
+START_TEST(spread_is_off_unless_asked_for_and_needs_the_checks)
+{
+    ck_assert(!load_text(MINIMAL)->spread);
+    const struct spec *spec = load_text(OWN("spread: true"));
+    ck_assert(spec->spread && spec->warning_count == 0);
+
+    spec = load_text(OWN("spread: true, failover: {checkVIP: false}"));
+    ck_assert(!spec->spread && spec->warning_count == 1 && strstr(spec->warnings[0], "checkVIP"));
+    spec = load_texts(SPEC_AGENT, "cplb: {spread: true, backends: [192.0.2.1]}", NULL);
+    ck_assert(!spec->spread && spec->warning_count == 1 && strstr(spec->warnings[0], "an agent"));
+    ck_assert(strstr(refuse_texts(SPEC_CONTROLLER, OWN("spread: evenly"), NULL), "cplb.spread"));
+}
+
 void add_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, every_form_gives_the_same_cluster_with_k0s_defaults, 0, 3);
@@ -219,6 +232,7 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, an_agent_needs_only_its_own_block);
     tcase_add_test(tests, variables_are_expanded_in_k0sctl_files_alone);
     tcase_add_test(tests, the_digest_covers_shared_settings_alone);
+    tcase_add_test(tests, spread_is_off_unless_asked_for_and_needs_the_checks);
     tcase_add_test(tests, the_vip_port_is_the_api_port_unless_set);
     tcase_add_loop_test(tests, a_password_that_is_left_out_of_adverts_is_still_kept, 0, 3);
     tcase_add_loop_test(tests, key_files_are_read_and_never_shown, 0, ARRAY_SIZE(key_files));
