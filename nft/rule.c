@@ -281,12 +281,17 @@ void match_bare_ack(struct batch *batch, uint32_t number)
     compare_word(batch, NFT_CMP_EQ, htonl(number));
 }
 
-void match_check_packet(struct batch *batch, enum check_packet packet)
+void match_check_port(struct batch *batch, enum direction direction)
 {
     const uint16_t end = htons(PATH_CHECK_FIRST_PORT + PATH_CHECK_PORTS);
-    bool answer = packet == CHECK_ANSWER;
-    load_port(batch, answer ? DESTINATION : SOURCE, NFT_REG_1);
+    load_port(batch, direction, NFT_REG_1);
     compare(batch, NFT_CMP_LT, &end, sizeof(end));
+}
+
+void match_check_packet(struct batch *batch, enum check_packet packet)
+{
+    bool answer = packet == CHECK_ANSWER;
+    match_check_port(batch, answer ? DESTINATION : SOURCE);
     load_header(batch, NFT_PAYLOAD_TRANSPORT_HEADER,
                 answer ? offsetof(struct tcphdr, ack_seq) : offsetof(struct tcphdr, seq),
                 sizeof(uint32_t), NFT_REG_1);

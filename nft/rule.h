@@ -40,6 +40,7 @@ void match_opening(struct batch *batch, bool opening);   /* tcp flags syn / syn,
 void match_any_flag(struct batch *batch, uint8_t flags); /* tcp flags fin,rst */
 void match_bare_ack(struct batch *batch,
                     uint32_t number); /* tcp flags ack, or syn,ack; sequence N */
+void match_check_port(struct batch *batch, enum direction direction); /* tcp sport < 1024 */
 void match_check_packet(struct batch *batch,
                         enum check_packet packet);           /* tcp sport < 1024 tcp sequence N */
 void match_translated(struct batch *batch);                  /* ct status dnat */

@@ -26,8 +26,8 @@ enum {
  * just left. The chain "strays" is for packets of unknown flows, and "wake_ups" for tickle ACKs.
  */
 static const char PORTS[] = SET_PORTS, LOCAL_PORTS[] = "local_ports",
-                  TARGET_PORTS[] = "target_ports", INTERFACES[] = SET_INTERFACES,
-                  PEER_INTERFACES[] = "peer_interfaces", HELD[] = "held_in_vrf",
+                  TARGET_PORTS[] = "target_ports", INTERFACES[] = "interfaces",
+                  PEER_INTERFACES[] = SET_PEER_INTERFACES, HELD[] = "held_in_vrf",
                   FLOWS[] = MAP_FLOWS, PREVIOUS_HOLDERS[] = "predecessors",
                   PMTU_PEERS[] = "carriers", LOADING[] = "loading", UNSURE[] = "unsure",
                   LOOPED[] = "looped";
@@ -101,6 +101,22 @@ static void add_chain_for_unknown(struct batch *batch, const char *name, unsigne
     batch_add_chain(batch, name, "filter", hook, priority);
     rule_begin_any(batch, name, AF_UNSPEC, "known to conntrack");
     match_established(batch);
+    do_verdict(batch, NF_ACCEPT);
+}
+
+static void add_chain_for_strays(struct batch *batch, const char *name, int priority)
+{
+    add_chain_for_unknown(batch, name, NF_INET_PRE_ROUTING, priority);
+    rule_begin(batch, name, AF_UNSPEC, "a new connection");
+    match_opening(batch, true);
+    do_verdict(batch, NF_ACCEPT);
+}
+
+static void skip_other_destinations(struct batch *batch, const char *chain,
+                                    const struct family_sets *sets)
+{
+    rule_begin_any(batch, chain, sets->family, "not for a VIP");
+    match_other_destination(batch, sets->vips);
     do_verdict(batch, NF_ACCEPT);
 }
 
@@ -273,8 +289,8 @@ void ruleset_add_redirect(struct batch *batch, const struct nft_plan *plan)
 
     batch_add_chain(batch, "prerouting", "nat", NF_INET_PRE_ROUTING, PRIORITY_TRANSLATE);
     batch_add_chain(batch, "output", "nat", NF_INET_LOCAL_OUT, PRIORITY_TRANSLATE);
-    add_chain_for_unknown(batch, "checks", NF_INET_PRE_ROUTING, PRIORITY_CHECKS);
-    add_chain_for_unknown(batch, "strays", NF_INET_PRE_ROUTING, PRIORITY_UNKNOWN_FLOWS);
+    add_chain_for_strays(batch, "checks", PRIORITY_CHECKS);
+    add_chain_for_strays(batch, "strays", PRIORITY_UNKNOWN_FLOWS);
     batch_add_chain(batch, "wake_ups", "filter", NF_INET_LOCAL_OUT, PRIORITY_BEFORE_TRACKING);
     rule_begin(batch, "wake_ups", AF_UNSPEC, "not made by cplb");
     match_other_window(batch, OWN_SEGMENT_WINDOW);
@@ -287,6 +303,8 @@ void ruleset_add_redirect(struct batch *batch, const struct nft_plan *plan)
         batch_add_set(batch, sets->lingering, sets->type, TYPE_NONE, NFT_SET_TIMEOUT);
         batch_add_set(batch, sets->held, sets->type, TYPE_NONE, 0);
 
+        skip_other_destinations(batch, "prerouting", sets);
+        skip_other_destinations(batch, "output", sets);
         if (settings->masks_events)
             event_mask_add(batch, sets->family, sets->vips, PORTS);
         if (settings->optional)
@@ -353,7 +371,7 @@ void ruleset_fill_redirect(struct batch *batch, const struct nft_plan *plan, mse
 void ruleset_add_fence(struct batch *batch, const struct nft_plan *plan)
 {
     add_ports(batch, &plan->settings);
-    add_chain_for_unknown(batch, "fence", NF_INET_PRE_ROUTING, PRIORITY_FENCE);
+    add_chain_for_strays(batch, "fence", PRIORITY_FENCE);
     for (size_t i = 0; i < ARRAY_SIZE(FAMILIES); i++) {
         batch_add_set(batch, FAMILIES[i].vips, FAMILIES[i].type, TYPE_NONE, 0);
         rule_begin(batch, "fence", FAMILIES[i].family, "another node's: no reset");
@@ -428,7 +446,7 @@ static void add_holder_rules(struct batch *batch, int family, const struct forwa
  */
 static void add_forward_rules(struct batch *batch, int family, bool spread)
 {
-    add_chain_for_unknown(batch, "forwards", NF_INET_PRE_ROUTING, PRIORITY_FORWARD);
+    add_chain_for_strays(batch, "forwards", PRIORITY_FORWARD);
 
     for (enum way_out way = AS_IT_CAME; way <= AS_ROUTED; way++) {
         begin_forward(batch, family, "to the peer that serves it");

@@ -15,7 +15,8 @@ enum {
 };
 
 static const char STEER[] = "steer", OPENING[] = "opening", EVERY_PEER[] = "every_peer",
-                  TURNS[] = "turns", STEERED[] = "steered", PEER_MACS[] = "peer_macs";
+                  UNKNOWN[] = "unknown", SEARCH[] = "search", TURNS[] = "turns",
+                  STEERED[] = "steered", PEER_MACS[] = "peer_macs";
 
 struct member_names {
     char chain[32], recent[32], clients[32];
@@ -64,6 +65,8 @@ void steering_add_frame(struct batch *batch, int family)
     batch_add_plain_chain(batch, STEER);
     batch_add_plain_chain(batch, OPENING);
     batch_add_plain_chain(batch, EVERY_PEER);
+    batch_add_plain_chain(batch, UNKNOWN);
+    batch_add_plain_chain(batch, SEARCH);
     batch_add_chain(batch, "steering", "filter", NF_INET_PRE_ROUTING, PRIORITY_BEFORE_TRACKING);
 
     rule_begin_any(batch, "steering", family, "for a VIP that this node holds");
@@ -71,16 +74,24 @@ void steering_add_frame(struct batch *batch, int family)
     do_call(batch, NFT_GOTO, STEER);
 }
 
-void steering_add_search(struct batch *batch, const char *chain, int family, const char *vips)
+static void begin_unknown(struct batch *batch, const char *chain, int family, const char *comment)
 {
-    rule_begin(batch, chain, family, "some peer may have answered its SYN");
-    match_address(batch, DESTINATION, vips);
+    rule_begin(batch, chain, family, comment);
     match_port(batch, DESTINATION, SET_PORTS);
     match_opening(batch, false);
     match_unknown_stream(batch);
-    match_arrival(batch, SET_INTERFACES);
+    match_arrival(batch, SET_PEER_INTERFACES);
+}
+
+void steering_add_search(struct batch *batch, const char *chain, int family, const char *vips)
+{
+    begin_unknown(batch, chain, family, "this node may have steered it");
+    do_call(batch, NFT_JUMP, UNKNOWN);
+
+    begin_unknown(batch, chain, family, "some peer may have answered its SYN");
+    match_address(batch, DESTINATION, vips);
     match_steerable(batch);
-    do_call(batch, NFT_JUMP, EVERY_PEER);
+    do_call(batch, NFT_JUMP, SEARCH);
 }
 
 /* Members */
@@ -143,6 +154,24 @@ static uint16_t affinity_port(const struct nft_steering *steering)
     return 0;
 }
 
+static void add_peer_rules(struct batch *batch, int family, const struct nft_member *peer,
+                           const char *recent)
+{
+    rule_begin_any(batch, EVERY_PEER, family, "it drops what is not its own");
+    do_copy_to(batch, &peer->via);
+
+    /* A new holder's search also reaches the old one, whose VIP may not be gone yet. */
+    rule_begin(batch, UNKNOWN, family, "a peer's: no reset");
+    match_key(batch, KEY_FLOW, recent);
+    do_verdict(batch, NF_DROP);
+
+    /* Any other might route it back, to be taken for the client's and copied again. */
+    if (peer->spreads) {
+        rule_begin_any(batch, SEARCH, family, "it drops what is not its own");
+        do_copy_to(batch, &peer->via);
+    }
+}
+
 static void add_member_rules(struct batch *batch, const struct nft_steering *steering, int family,
                              const struct nft_member *member)
 {
@@ -161,10 +190,8 @@ static void add_member_rules(struct batch *batch, const struct nft_steering *ste
     match_key(batch, KEY_FLOW, names.recent);
     do_pass_to(batch, member);
 
-    if (ip_is_set(&member->via)) {
-        rule_begin_any(batch, EVERY_PEER, family, "it drops what is not its own");
-        do_copy_to(batch, &member->via);
-    }
+    if (ip_is_set(&member->via))
+        add_peer_rules(batch, family, member, names.recent);
 }
 
 /* Services */
@@ -221,6 +248,8 @@ void steering_write(struct batch *batch, const struct nft_steering *steering, in
     batch_empty_chain(batch, STEER);
     batch_empty_chain(batch, OPENING);
     batch_empty_chain(batch, EVERY_PEER);
+    batch_empty_chain(batch, UNKNOWN);
+    batch_empty_chain(batch, SEARCH);
     batch_empty_set(batch, TURNS);
     batch_empty_set(batch, STEERED);
     batch_empty_set(batch, PEER_MACS);
@@ -231,22 +260,22 @@ void steering_write(struct batch *batch, const struct nft_steering *steering, in
 
     rule_begin(batch, STEER, family, "a new connection");
     match_opening(batch, true);
-    match_arrival(batch, SET_INTERFACES);
+    match_arrival(batch, SET_PEER_INTERFACES);
     do_call(batch, NFT_GOTO, OPENING);
     for (size_t i = 0; i < steering->member_count; i++)
         if (is_of_family(&steering->members[i], family))
             add_member_rules(batch, steering, family, &steering->members[i]);
     rule_begin(batch, STEER, family, "to the peer that serves it");
     match_opening(batch, false);
-    match_arrival(batch, SET_INTERFACES);
+    match_arrival(batch, SET_PEER_INTERFACES);
     do_copy_by_flow(batch, MAP_FLOWS, AS_IT_CAME);
     do_verdict(batch, NF_DROP);
     rule_begin_too_big(batch, STEER, family, "the path MTU of whichever peer replied");
-    match_arrival(batch, SET_INTERFACES);
+    match_arrival(batch, SET_PEER_INTERFACES);
     do_call(batch, NFT_GOTO, EVERY_PEER);
 
-    rule_begin(batch, OPENING, family, "a peer's check of this node");
-    match_check_packet(batch, CHECK_SYN);
+    rule_begin(batch, OPENING, family, "a check, or a client that a peer would take for one");
+    match_check_port(batch, SOURCE);
     do_verdict(batch, NF_ACCEPT);
     uint32_t first_turn = 0;
     for (size_t i = 0; i < steering->service_count; i++) {

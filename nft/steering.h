@@ -12,7 +12,7 @@
 
 /* What it uses of the table that it is in. */
 #define SET_PORTS "ports"
-#define SET_INTERFACES "interfaces"
+#define SET_PEER_INTERFACES "peer_interfaces"
 #define MAP_FLOWS "flows"
 
 enum { NFT_MAX_MEMBERS = 64, NFT_MAX_TURNS = 128, NFT_THIS_NODE = 0 };
@@ -20,6 +20,7 @@ enum { NFT_MAX_MEMBERS = 64, NFT_MAX_TURNS = 128, NFT_THIS_NODE = 0 };
 struct nft_member {
     uint32_t id;   /* a new one forgets what was sent there; 0 for this node */
     struct ip via; /* unset for this node, which has both families */
+    bool spreads;
 };
 
 /* One port of one VIP. Members go by their index. */
@@ -54,7 +55,7 @@ bool steering_equal(const struct nft_steering *a, const struct nft_steering *b);
 
 /* The chains and sets that stay, into a table that has the common sets and the map of flows. */
 void steering_add_frame(struct batch *batch, int family);
-/* A rule that copies packets of unknown connections to every peer, for the VIPs of that set. */
+/* Rules that copy packets of unknown connections to the members, for the VIPs of that set. */
 void steering_add_search(struct batch *batch, const char *chain, int family, const char *vips);
 /* Rewrites the rest, and leaves `state` as it will be once the batch is committed. */
 void steering_write(struct batch *batch, const struct nft_steering *steering, int family,

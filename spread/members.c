@@ -8,7 +8,7 @@ size_t members_find(const struct members *members, const struct ip *via)
     return index;
 }
 
-void members_list(struct members *members, const struct ip *via)
+void members_list(struct members *members, const struct ip *via, bool spreads)
 {
     size_t index = members_find(members, via);
     if (index == MAX_MEMBER_HOSTS)
@@ -16,6 +16,7 @@ void members_list(struct members *members, const struct ip *via)
     if (index == members->count)
         members->items[members->count++] = (struct member){*via, ++members->last_id};
     members->items[index].listed = true;
+    members->items[index].spreads = spreads;
 }
 
 void members_sweep(struct members *members, msec_t now)

@@ -13,6 +13,7 @@ struct members {
     struct member {
         struct ip via;
         uint32_t id; /* never 0 */
+        bool spreads;
         bool listed; /* since the last sweep */
         msec_t kept_until;
     } items[MAX_MEMBER_HOSTS];
@@ -21,7 +22,7 @@ struct members {
 };
 
 /* Adds it if need be, and if there is room. */
-void members_list(struct members *members, const struct ip *via);
+void members_list(struct members *members, const struct ip *via, bool spreads);
 /* Drops those that were not listed, unless they are kept. */
 void members_sweep(struct members *members, msec_t now);
 /* Its daemon is gone, and its kernel serves until then: 0 if it does not. */

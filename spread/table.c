@@ -128,6 +128,11 @@ bool spread_table_is_fit(const struct spread_table *table)
     return own_weight(&table->view, 0) > 0;
 }
 
+static bool takes_port(const struct spread_view *view, size_t port)
+{
+    return view->would_serve && !(port == 0 && view->defers);
+}
+
 static void make_offer(struct spread_table *table)
 {
     const struct spread_view *view = &table->view;
@@ -141,7 +146,7 @@ static void make_offer(struct spread_table *table)
                                   .holds = view->holds};
     for (size_t i = 0; i < view->port_count; i++)
         table->offer.ports[i] =
-            (struct port_weight){view->ports[i], view->would_serve ? own_weight(view, i) : 0};
+            (struct port_weight){view->ports[i], takes_port(view, i) ? own_weight(view, i) : 0};
 }
 
 static unsigned holder_weight(const struct spread_table *table, size_t port)
@@ -153,7 +158,7 @@ static unsigned holder_weight(const struct spread_table *table, size_t port)
         bool served_here = view->has_balancer;
         for_each_spread_peer (peer, table)
             served_here &= !(peer->member && host_has(&peer->host, &backend->host));
-        if (view->would_serve && (served_here || is_own(view, backend)))
+        if (takes_port(view, port) && (served_here || is_own(view, backend)))
             weight += weight_of(view, backend, port);
     }
     return weight;
@@ -406,17 +411,24 @@ static void add_host(struct spread_duty *duty, const struct host_addresses *host
     }
 }
 
+bool spread_table_stands_by(const struct spread_table *table)
+{
+    const struct spread_view *view = &table->view;
+    bool decided = view->holds ? ip_is_set(&table->active) : table->path == STEERING_WORKS;
+
+    return view->spreads && view->algorithm == ALGORITHM_FAILOVER && decided && !table->takes_api;
+}
+
 void spread_table_add_duty(const struct spread_table *table, struct spread_duty *duty)
 {
     const struct spread_view *view = &table->view;
     bool fails_over = view->algorithm == ALGORITHM_FAILOVER;
-    bool decided = view->holds ? ip_is_set(&table->active) : table->path == STEERING_WORKS;
 
     if (!view->spreads)
         return;
     duty->on = true;
     duty->serves_others |= view->holds;
-    duty->standing_by |= fails_over && decided && !table->takes_api;
+    duty->standing_by |= spread_table_stands_by(table);
     add_host(duty, &view->host, HOST_OWN);
     /* The holder's own clients follow the rest to the active server, through its balancer. */
     for_each_spread_peer (peer, table)

@@ -31,6 +31,7 @@ struct spread_view {
     bool spreads, holds;
     bool has_balancer;  /* and so can stand in for other hosts' backends */
     bool would_serve;   /* it is neither stopping, nor known to be unable */
+    bool defers;        /* it stands by in another instance, and so takes no API client here */
     bool rules_current; /* the kernel has the turns of the last run */
     bool rules_fail;
     struct ip holder; /* another node; else unset */
@@ -111,6 +112,8 @@ void spread_table_run(struct spread_table *table, offer_fn send, void *context, 
 /* Whether a backend on this host is listed, and whether one is fit for the API's clients. */
 bool spread_table_has_backend(const struct spread_table *table);
 bool spread_table_is_fit(const struct spread_table *table);
+/* Under `failover`, whether another node is known to have the active server. */
+bool spread_table_stands_by(const struct spread_table *table);
 /* Adds what follows from this instance. */
 void spread_table_add_duty(const struct spread_table *table, struct spread_duty *duty);
 

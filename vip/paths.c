@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "paths/syn.h"
 #include "paths/table.h"
+#include "vip/spread.h"
 #include "vrrp/reach.h"
 
 #include <errno.h>
@@ -103,7 +104,8 @@ static void take_view(const struct paths *paths, const struct vip_instance *inst
     const struct vip_config *config = instance->config;
     *view = (struct path_view){
         .target.mac = report->vip_link.mac,
-        .target.spreads = config->redirect.spread && !report->arrival.peers_elsewhere,
+        .target.spreads = config->redirect.spread && !report->arrival.peers_elsewhere &&
+                          spread_can_report(config),
         .interval = paths->interval,
         .phase = paths->interval * (instance - config->items) / (msec_t)config->instances.count,
         .holds_vip = instance->master,

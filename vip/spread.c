@@ -21,6 +21,19 @@ struct spread {
 
 /* The tables' inputs */
 
+bool spread_can_report(const struct vip_config *config)
+{
+    int result = conntrack_watch_check(config->parts->conntrack);
+    return result == 0 || result == -EINPROGRESS;
+}
+
+/* Under `failover` the first instance chooses the active node, and the others follow it. */
+static bool defers(const struct vip_instance *instance)
+{
+    const struct vip_instance *first = instance->config->items;
+    return instance != first && first->spread_table && spread_table_stands_by(first->spread_table);
+}
+
 static unsigned count_api_clients(const struct flows_standing *flows, uint16_t port)
 {
     for (size_t i = 0; i < ARRAY_SIZE(flows->ports); i++)
@@ -46,10 +59,11 @@ static void take_view(const struct spread *spread, const struct vip_instance *in
     bool failed_before = view->rules_fail;
 
     *view = (struct spread_view){
-        .spreads = config->redirect.spread,
+        .spreads = config->redirect.spread && spread_can_report(config),
         .holds = instance->master,
         .has_balancer = config->balances,
         .would_serve = vrrp_would_serve(instance->vrrp),
+        .defers = defers(instance),
         .rules_current = rules != -EINPROGRESS,
         .rules_fail = rules == -EINPROGRESS ? failed_before : rules < 0,
         .holder = instance->holder,
@@ -90,7 +104,7 @@ static void list_peer(struct spread *spread, const struct vip_instance *instance
 
     const struct flows_standing flows =
         flows_standing(spread->parts->flows, instance->settings, address);
-    peer->present = peer_is_present(known, now);
+    peer->present = peer_is_present(known, now) && now < peer_quiet_at(known);
     peer->takes_offers = peer_has_flag(known, FLAG_SPREADS);
     peer->path = path_to(instance, known, now);
     peer->next_hop = flows.next_hop;
@@ -117,34 +131,45 @@ static void add_peer_macs(struct nft_steering *steering, const struct path_table
     }
 }
 
-/* The kernel's member for a table's contender; this node for one that it has no room for. */
-static uint8_t member_of(const struct members *members, const struct spread_table *table,
-                         size_t contender)
+/* This node stands in for a peer that finds no room, or has yet to be reloaded with the VIP. */
+static uint8_t member_for(const struct vip_instance *instance, const struct spread_peer *peer,
+                          const struct ip *vip)
 {
-    size_t index = contender ? members_find(members, &table->peers[contender - 1].next_hop) : 0;
-    return contender && index < members->count ? index + 1 : NFT_THIS_NODE;
+    const struct members *members = &instance->config->parts->members;
+    const struct peer *known = vrrp_find_peer(instance->vrrp, &peer->address);
+    size_t index = members_find(members, &peer->next_hop);
+
+    if (known && known->state == SESSION_UP &&
+        !ip_among(vip, known->info.virtual_ips, known->info.virtual_ip_count))
+        return NFT_THIS_NODE;
+    return index < members->count ? index + 1 : NFT_THIS_NODE;
 }
 
-static void add_service(struct nft_steering *steering, const struct members *members,
-                        const struct spread_table *table, const struct ip *vip, size_t index)
+static void add_service(struct nft_steering *steering, const struct vip_instance *instance,
+                        const struct ip *vip, size_t index)
 {
+    const struct spread_table *table = instance->spread_table;
     const struct spread_port *port = &table->ports[index];
     struct nft_service *service = &steering->services[steering->service_count++];
+    uint8_t members[MAX_CONTENDERS] = {NFT_THIS_NODE};
 
+    for (size_t i = 0; i < table->peer_count; i++)
+        members[i + 1] = member_for(instance, &table->peers[i], vip);
     service->address.ip = *vip;
     service->address.port = table->view.ports[index];
     service->affinity = index == 0 && table->view.affinity;
     service->round = port->round;
     service->turn_count = port->turns.count;
     for (size_t i = 0; i < port->turns.count; i++)
-        service->turns[i] = member_of(members, table, port->turns.items[i]);
+        service->turns[i] = members[port->turns.items[i]];
     for (size_t i = 0; i <= table->peer_count; i++)
-        service->takers |= (port->takers >> i & 1) << member_of(members, table, i);
+        service->takers |= (port->takers >> i & 1) << members[i];
 }
 
 static bool steers(const struct vip_instance *instance)
 {
-    return instance->master && instance->spread_table && instance->spread_table->ports[0].round > 0;
+    const struct spread_table *table = instance->spread_table;
+    return instance->master && table && table->view.spreads && table->ports[0].round > 0;
 }
 
 /* Without memory the last steering stays until the next tick. */
@@ -166,13 +191,14 @@ static void publish_steering(const struct spread *spread)
         struct nft_member *member = &steering->members[steering->member_count++];
         member->id = members->items[i].id;
         member->via = members->items[i].via;
+        member->spreads = members->items[i].spreads;
     }
     for_each_instance (instance, config) {
         const struct spread_table *table = instance->spread_table;
         add_peer_macs(steering, instance->path_table);
         for (size_t i = 0; steers(instance) && i < instance->settings->virtual_ip_count; i++)
             for (size_t port = 0; port < table->view.port_count; port++)
-                add_service(steering, members, table, &instance->settings->virtual_ips[i].ip, port);
+                add_service(steering, instance, &instance->settings->virtual_ips[i].ip, port);
     }
     nft_set_steering(spread->parts->nft, steering);
 }
@@ -189,6 +215,7 @@ static void add_link(struct spread_duty *duty, int ifindex)
 static void publish_duty(const struct spread *spread)
 {
     struct spread_duty duty = {0};
+    bool takes_api = false;
 
     for_each_instance (instance, spread->parts->config) {
         if (!instance->spread_table || !instance->spread_table->view.spreads)
@@ -196,7 +223,9 @@ static void publish_duty(const struct spread *spread)
         spread_table_add_duty(instance->spread_table, &duty);
         add_link(&duty, instance->report.vip_link.ifindex);
         add_link(&duty, instance->report.vrf);
+        takes_api |= instance->spread_table->takes_api;
     }
+    duty.standing_by &= !takes_api; /* else it would shed clients that come straight back */
     event_queue_set_duty(&spread->parts->events, &duty);
 }
 
@@ -211,7 +240,8 @@ static void run_instance(struct spread *spread, struct vip_instance *instance, i
     spread_table_run(instance->spread_table, send_offer, instance, now);
     for (size_t i = 0; table->view.spreads && i < table->peer_count; i++)
         if (ip_is_set(&table->peers[i].next_hop))
-            members_list(&spread->parts->members, &table->peers[i].next_hop);
+            members_list(&spread->parts->members, &table->peers[i].next_hop,
+                         table->peers[i].offer.port_count > 0);
 
     bool serves_itself = !instance->master && table->takes_api &&
                          offer_weight(&table->offer, instance->config->vip_port) > 0;

@@ -2,6 +2,7 @@
 
 #include "base/events.h"
 #include "base/text.h"
+#include "vip/spread.h"
 
 #include <errno.h>
 
@@ -28,7 +29,7 @@ static const char *explain(enum steering_path path, const struct spread_table *t
     case STEERING_UNWANTED:
         if (!peer->takes_offers)
             return "its release has no spread";
-        return peer->offer.port_count == 0 ? "it has spread off"
+        return peer->offer.port_count == 0 ? "it has spread off, or cannot use it"
                : offer_weight(&peer->offer, table->view.ports[0]) > 0
                    ? "the path cannot be checked there"
                    : "it cannot serve";
@@ -105,6 +106,9 @@ static struct spread_verdict judge_instance(const struct vip_instance *instance)
                    : (struct spread_verdict){false, {"it needs cplb.spread and failover.checkVIP"}};
     if (instance->report.arrival.peers_elsewhere)
         return (struct spread_verdict){false, {"this node has no address on the VIP's interface"}};
+    if (!spread_can_report(instance->config))
+        return (struct spread_verdict){false,
+                                       {"conntrack does not tell of this node's connections"}};
     if (!table)
         return (struct spread_verdict){false, {"it has not started yet"}};
     if (table->view.rules_fail && table->view.holds)

@@ -110,6 +110,7 @@ static void steer(int holder, const char *turns, const char *takers, bool affini
         members[node] = steering->member_count++;
         steering->members[members[node]].id = hosts[node].id;
         steering->members[members[node]].via = address_of_host(node);
+        steering->members[members[node]].spreads = true;
         steering->peers[steering->peer_count++] = (struct mac){{2, 0, 0, 0, 0, 11 + node}};
     }
     steering->affinity_ttl = MINUTES(10);
@@ -285,6 +286,30 @@ START_TEST(what_a_peer_sends_is_not_steered_even_between_two_holders)
     ck_assert_str_eq(servers(CLIENT, 2), "AA");
 }
 
+START_TEST(the_holder_serves_clients_with_the_ports_of_checks)
+{
+    build_lan(_i);
+    steer(A, "B", "B", false);
+    ck_assert_int_eq(open_from(CLIENT, 700).server, A);
+}
+
+/* A has yet to remove the VIP, and B has yet to hear of the connection. */
+START_TEST(a_search_finds_a_young_connection_and_the_old_holder_does_not_reset_it)
+{
+    build_lan(_i);
+    steer(A, "C", "C", false);
+    struct connection open = open_from(CLIENT, 0);
+    const struct nft_vip vip = {
+        address_of(VIP), address_of_host(B), {{"eth0"}}, .previous_holder = address_of_host(A)};
+    ck_assert_int_eq(nft_set_vips(hosts[B].nft, &vip, 1), 0);
+    steer(B, "B", "B", false);
+    sandbox_switch(hosts[A].namespace);
+    sandbox_await("! nft list ruleset | grep -A4 'set unsure' | grep -q elements");
+    take_vip(B);
+    for (int i = 0; i < 3; i++)
+        ck_assert(works(&open));
+}
+
 START_TEST(nft_reads_its_own_listing_back)
 {
     build_lan(_i % 2);
@@ -307,5 +332,8 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_member_with_a_new_id_gets_no_more_of_its_old_connections, 0, 2);
     tcase_add_loop_test(tests, affinity_keeps_a_client_until_its_member_takes_no_more, 0, 2);
     tcase_add_loop_test(tests, what_a_peer_sends_is_not_steered_even_between_two_holders, 0, 2);
+    tcase_add_loop_test(tests, the_holder_serves_clients_with_the_ports_of_checks, 0, 2);
+    tcase_add_loop_test(
+        tests, a_search_finds_a_young_connection_and_the_old_holder_does_not_reset_it, 0, 2);
     tcase_add_loop_test(tests, nft_reads_its_own_listing_back, 0, 4);
 }

@@ -19,7 +19,7 @@ static uint32_t id_of(uint8_t number)
 static uint32_t list(uint8_t number)
 {
     const struct ip via = host(number);
-    members_list(&members, &via);
+    members_list(&members, &via, true);
     return id_of(number);
 }
 

@@ -282,7 +282,7 @@ static void run_table(struct model_node *node, const struct ip *holder)
         peer->connections = copy.ports[0].open;
         node->table.view.activity += copy.version;
         if (ip_is_set(&copy.next_hop))
-            members_list(&node->members, &copy.next_hop);
+            members_list(&node->members, &copy.next_hop, true);
     }
     spread_table_run(&node->table, post, node, model->now);
     members_sweep(&node->members, model->now);
