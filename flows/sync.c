@@ -99,6 +99,14 @@ static struct replica *live_replica(const struct sync *sync, const struct ip *pe
     return NULL;
 }
 
+static struct replica *orphaned_replica(const struct sync *sync, const struct ip *peer)
+{
+    list_for_each (link, &sync->replicas)
+        if (replica_of(link)->state == REPLICA_ORPHANED && ip_equal(&replica_of(link)->peer, peer))
+            return replica_of(link);
+    return NULL;
+}
+
 static bool is_served(const struct replica *replica)
 {
     return replica->state == REPLICA_LIVE || replica->state == REPLICA_ORPHANED;
@@ -312,7 +320,8 @@ static void reconcile(struct sync *sync, msec_t now)
         bool live = is_served(replica);
         bool held_by_other = holder_known && !ip_equal(&replica->peer, &sync->holder);
 
-        if (replica->state == REPLICA_ORPHANED)
+        /* A daemon that has ended holds the VIP no longer, whatever the view still says. */
+        if (live && orphaned_replica(sync, &replica->peer))
             replica_set_forwarding(replica, true);
         else if (holder_known || !live)
             replica_set_forwarding(replica, live && held_by_other);
@@ -322,6 +331,7 @@ static void reconcile(struct sync *sync, msec_t now)
 
     const struct replica *previous = live_replica(sync, &sync->previous);
     struct next_hops via = {0};
+    previous = previous ? previous : orphaned_replica(sync, &sync->previous);
     if (previous && now < sync->inherit_until) {
         via = previous->next_hops;
     } else {

@@ -350,6 +350,13 @@ static void part_with(struct vip_parts *parts, struct vip_instance *instance, co
     async_send(parts->wakeup);
 }
 
+/* With spread it serves on, be it a daemon that was restarted and has reported its flows anew. */
+static bool still_serves(const struct vip_instance *instance, const struct ip *address)
+{
+    const struct peer *peer = vrrp_find_peer(instance->vrrp, address);
+    return instance->config->redirect.spread && peer && peer_is_present(peer, clock_now());
+}
+
 static void gain(struct vip_parts *parts, struct vip_instance *instance,
                  const struct vrrp_change *change)
 {
@@ -359,8 +366,13 @@ static void gain(struct vip_parts *parts, struct vip_instance *instance,
                     change->reason == VRRP_RESIGNED;
     if (ip_is_set(&change->other) && gave_way)
         flows_inherit(parts->flows, instance->settings, &change->other);
-    else if (ip_is_set(&change->other) && change->reason != VRRP_RESTORED)
+    else if (ip_is_set(&change->other) && change->reason != VRRP_RESTORED &&
+             !still_serves(instance, &change->other))
         part_with(parts, instance, &change->other);
+    /* Its kernel may have gone on accepting connections, which no daemon has reported. */
+    if (ip_is_set(&change->other) && change->reason != VRRP_RESTORED &&
+        parts->config->redirect.outlast)
+        flows_inherit(parts->flows, instance->settings, &change->other);
 }
 
 /* Clients that have not heard of the move are served for a while, if this node still can. */

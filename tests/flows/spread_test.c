@@ -156,6 +156,30 @@ START_TEST(a_restarted_daemon_claims_what_lives_without_a_gap)
     ck_assert_uint_eq(network->nodes[A].tickles[FLOW], 0);
 }
 
+START_TEST(a_holder_that_restarts_before_the_vip_has_moved_leaves_no_gap)
+{
+    const struct ip address = node_address(A, AF_INET);
+
+    note(A, FLOW, true, SECONDS(1));
+    network_crash(network, A);
+    sync_peer_orphaned(network->nodes[B].sync, &address, network->now + LEASE, network->now);
+    network_boot(network, A);
+    note(A, FLOW, true, 10);
+    ck_assert_int_eq(via(B, FLOW), A);
+}
+
+START_TEST(unknown_packets_go_to_an_orphaned_holder_for_its_lease)
+{
+    const struct ip address = node_address(A, AF_INET);
+
+    kill_daemon(A);
+    sync_inherit(network->nodes[B].sync, &address, network->now);
+    network_run(network, LEASE - 10);
+    ck_assert_int_eq(network->nodes[B].unknown_via[0] - 1, A);
+    network_run(network, 20);
+    ck_assert_int_eq(network->nodes[B].unknown_via[0] - 1, NOBODY);
+}
+
 START_TEST(a_tuple_that_the_dead_holder_reused_is_not_sent_to_its_earlier_node)
 {
     note(C, FLOW, true, SECONDS(1));
@@ -194,5 +218,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, an_orphan_is_forwarded_for_its_lease_and_then_tickled, 0, 2);
     tcase_add_test(tests, a_tuple_that_the_dead_holder_reused_is_not_sent_to_its_earlier_node);
     tcase_add_test(tests, an_orphan_is_still_one_after_an_upgrade);
+    tcase_add_test(tests, a_holder_that_restarts_before_the_vip_has_moved_leaves_no_gap);
+    tcase_add_test(tests, unknown_packets_go_to_an_orphaned_holder_for_its_lease);
     tcase_add_test(tests, a_restarted_daemon_claims_what_lives_without_a_gap);
 }
