@@ -450,6 +450,7 @@ static bool vips_equal(const struct nft_plan *plan, const struct nft_vip *vips, 
         const struct nft_vip *a = &plan->vips[i], *b = &vips[i];
         if (!ip_equal(&a->address, &b->address) || !ip_equal(&a->target, &b->target) ||
             !ip_equal(&a->previous_holder, &b->previous_holder) ||
+            memcmp(&a->previous_mac, &b->previous_mac, sizeof(struct mac)) != 0 ||
             memcmp(&a->arrival, &b->arrival, sizeof(a->arrival)) != 0 ||
             a->held_in_vrf != b->held_in_vrf || !ip_equal(&a->pmtu_peer, &b->pmtu_peer) ||
             a->linger_until != b->linger_until || a->loop_back != b->loop_back ||

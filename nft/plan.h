@@ -37,6 +37,7 @@ struct nft_vip {
     msec_t linger_until;
     /* If set, packets of unknown connections go to this neighbour instead of being reset. */
     struct ip previous_holder;
+    struct mac previous_mac; /* that neighbour's, or zeros */
     /* If set, this neighbour is told when a packet of an unknown connection was too big. */
     struct ip pmtu_peer;
     /* Connections that this host made from the VIP to the VIP are kept on this host. */

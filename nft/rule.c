@@ -213,7 +213,7 @@ void match_key(struct batch *batch, enum set_key key, const char *set)
     look_up(batch, set);
 }
 
-void match_other_sender(struct batch *batch, const char *set)
+void match_sender(struct batch *batch, const char *set)
 {
     const uint16_t ethernet = ARPHRD_ETHER;
     load_meta(batch, NFT_META_IIFTYPE, NFT_REG_1);
@@ -221,6 +221,11 @@ void match_other_sender(struct batch *batch, const char *set)
     load_header(batch, NFT_PAYLOAD_LL_HEADER, offsetof(struct ether_header, ether_shost), ETH_ALEN,
                 NFT_REG_1);
     look_up(batch, set);
+}
+
+void match_other_sender(struct batch *batch, const char *set)
+{
+    match_sender(batch, set);
     batch_put_number(batch, NFTA_LOOKUP_FLAGS, NFT_LOOKUP_F_INV);
 }
 

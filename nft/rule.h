@@ -30,6 +30,7 @@ void match_port(struct batch *batch, enum direction direction, const char *set);
 /* [ip daddr ADDRESS] tcp dport PORT */
 void match_service(struct batch *batch, const struct endpoint *service);
 void match_key(struct batch *batch, enum set_key key, const char *set); /* KEY @set */
+void match_sender(struct batch *batch, const char *set);                /* ether saddr @set */
 void match_other_sender(struct batch *batch, const char *set);          /* ether saddr != @set */
 void match_arrival(struct batch *batch, const char *set);               /* iifname @set */
 void match_departure(struct batch *batch, const char *set);             /* oifname @set */

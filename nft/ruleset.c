@@ -29,8 +29,8 @@ static const char PORTS[] = SET_PORTS, LOCAL_PORTS[] = "local_ports",
                   TARGET_PORTS[] = "target_ports", INTERFACES[] = "interfaces",
                   PEER_INTERFACES[] = SET_PEER_INTERFACES, HELD[] = "held_in_vrf",
                   FLOWS[] = MAP_FLOWS, PREVIOUS_HOLDERS[] = "predecessors",
-                  PMTU_PEERS[] = "carriers", LOADING[] = "loading", UNSURE[] = "unsure",
-                  LOOPED[] = "looped";
+                  PREVIOUS_MACS[] = "predecessor_macs", PMTU_PEERS[] = "carriers",
+                  LOADING[] = "loading", UNSURE[] = "unsure", LOOPED[] = "looped";
 
 /* The redirect has these sets once for each family. */
 static const struct family_sets {
@@ -457,6 +457,11 @@ static void add_forward_rules(struct batch *batch, int family, bool spread)
     }
     if (spread)
         steering_add_search(batch, "forwards", family, UNSURE);
+    /* When a VIP is handed back, for a moment each of two holders is the other's previous one. */
+    begin_forward(batch, family, "never back to the previous holder");
+    match_address(batch, DESTINATION, UNSURE);
+    match_sender(batch, PREVIOUS_MACS);
+    do_verdict(batch, NF_DROP);
     for (size_t i = 0; i < ARRAY_SIZE(PATHS); i++)
         add_holder_rules(batch, family, &PATHS[i]);
 
@@ -507,6 +512,7 @@ void ruleset_add_handover(struct batch *batch, const struct nft_plan *plan, int 
     add_common_sets(batch, &plan->settings);
     batch_add_set(batch, FLOWS, flow_type(family), address, 0);
     batch_add_set(batch, PREVIOUS_HOLDERS, address, address, 0);
+    batch_add_set(batch, PREVIOUS_MACS, TYPE_MAC, TYPE_NONE, 0);
     batch_add_set(batch, PMTU_PEERS, address, address, 0);
     batch_add_set(batch, LOADING, address, TYPE_NONE, NFT_SET_TIMEOUT);
     batch_add_set(batch, UNSURE, address, TYPE_NONE, NFT_SET_TIMEOUT);
@@ -543,6 +549,7 @@ void ruleset_fill_handover(struct batch *batch, const struct nft_plan *plan, int
     add_rare_chains(batch, plan, family);
     batch_empty_set(batch, PEER_INTERFACES);
     batch_empty_set(batch, PREVIOUS_HOLDERS);
+    batch_empty_set(batch, PREVIOUS_MACS);
     batch_empty_set(batch, PMTU_PEERS);
     batch_empty_set(batch, LOADING);
     batch_empty_set(batch, UNSURE);
@@ -555,6 +562,9 @@ void ruleset_fill_handover(struct batch *batch, const struct nft_plan *plan, int
             add_interface(batch, PEER_INTERFACES, vip->arrival.interfaces[0]);
         if (ip_is_set(&vip->previous_holder))
             add_address(batch, PREVIOUS_HOLDERS, &vip->address, &vip->previous_holder, 0);
+        if (memcmp(&vip->previous_mac, &(struct mac){0}, sizeof(struct mac)) != 0)
+            batch_add_element(batch, PREVIOUS_MACS,
+                              &(struct set_element){&vip->previous_mac, sizeof(struct mac)});
         if (ip_is_set(&vip->pmtu_peer))
             add_address(batch, PMTU_PEERS, &vip->address, &vip->pmtu_peer, 0);
         if (loading_for > 0)

@@ -133,6 +133,19 @@ static bool is_left_untranslated(const struct vip_config *config, const struct i
                                          conntrack_watch_check(parts->conntrack) == -EOPNOTSUPP);
 }
 
+/* Zeros unless a peer with that next hop has reported it. */
+static struct mac mac_of(const struct vip_instance *instance, const struct ip *next_hop)
+{
+    const struct path_table *table = instance->path_table;
+    for (size_t i = 0; table && ip_is_set(next_hop) && i < table->peer_count; i++) {
+        const struct flows_standing flows = flows_standing(
+            instance->config->parts->flows, instance->settings, &table->peers[i]->address);
+        if (ip_equal(&flows.next_hop, next_hop))
+            return table->peers[i]->report.target.mac;
+    }
+    return (struct mac){0};
+}
+
 static size_t describe_rules(const struct vip_instance *instance, struct nft_vip *vips)
 {
     const struct address_report *report = &instance->report;
@@ -148,6 +161,7 @@ static size_t describe_rules(const struct vip_instance *instance, struct nft_vip
             .held_in_vrf = instance->master && report->vrf,
             .linger_until = instance->linger_until,
             .previous_holder = previous,
+            .previous_mac = mac_of(instance, &previous),
             .pmtu_peer = ip_is_set(&previous) ? previous : instance->pmtu_peer,
             .loop_back = instance->loop_back && !report->vips[i].secondary,
             .serves_itself = instance->serves_itself,

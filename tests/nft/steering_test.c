@@ -310,6 +310,30 @@ START_TEST(a_search_finds_a_young_connection_and_the_old_holder_does_not_reset_i
         ck_assert(works(&open));
 }
 
+START_TEST(two_holders_that_are_each_others_previous_pass_nothing_back)
+{
+    build_lan(_i);
+    steer(A, "C", "C", false);
+    struct connection open = open_from(CLIENT, 0);
+    forget_recent(A, C);
+    steer(B, "B", "B", false);
+    take_vip(B);
+    for (int node = A; node <= B; node++) {
+        const struct nft_vip vip = {address_of(VIP),
+                                    address_of_host(node),
+                                    {{"eth0"}},
+                                    .previous_holder = address_of_host(B - node),
+                                    .previous_mac = {{2, 0, 0, 0, 0, 11 + B - node}}};
+        ck_assert_int_eq(nft_set_vips(hosts[node].nft, &vip, 1), 0);
+        ck_assert_int_eq(nft_wait(hosts[node].nft, TIMEOUT, NULL), 0);
+    }
+    sandbox_switch(hosts[B].namespace);
+    sandbox_run("nft 'table inet t { chain c { type filter hook prerouting priority -400;"
+                " ip ttl < 63 counter; ip6 hoplimit < 63 counter; }; }'");
+    ck_assert(works(&open)); /* by the copy that every peer gets */
+    ck_assert_str_eq(sandbox_run("nft list table inet t | grep 'packets [1-9]'; :"), "");
+}
+
 START_TEST(nft_reads_its_own_listing_back)
 {
     build_lan(_i % 2);
@@ -335,5 +359,6 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, the_holder_serves_clients_with_the_ports_of_checks, 0, 2);
     tcase_add_loop_test(
         tests, a_search_finds_a_young_connection_and_the_old_holder_does_not_reset_it, 0, 2);
+    tcase_add_loop_test(tests, two_holders_that_are_each_others_previous_pass_nothing_back, 0, 2);
     tcase_add_loop_test(tests, nft_reads_its_own_listing_back, 0, 4);
 }
