@@ -20,10 +20,10 @@ from inttest.fakeapi import TOKEN, FakeApi
 from inttest.harness import (API_PORT, CONTROLLERS, ROOT, VIP, VIP6, Cluster, Server, Stream,
                              Traffic, ask_name, cplb_binary, endpoint, http_get, make_spec,
                              run_cplb, spread, wait_until)
+from inttest.harness.balancer import Balancer
 from inttest.harness.released import NoHistory, released_binary
 from inttest.harness.standin import PATTERN
 from inttest.pki import Authority
-from inttest.test_external import Balancer
 from inttest.test_handover import hand_over
 from inttest.test_upgrade import install, moves, running_file
 from inttest.test_waking import assert_woken, flows

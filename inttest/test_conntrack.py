@@ -9,7 +9,8 @@ import pytest
 
 from inttest.harness import (ROOT, VIP, VIP6, Cluster, Stream, Traffic, ask_name, holds_for,
                              make_spec, wait_until)
-from inttest.test_external import Balancer, start_cluster
+from inttest.harness.balancer import Balancer
+from inttest.test_external import start_cluster
 from inttest.test_handover_checks import assert_forced, assert_refused, wait_for_peers
 from inttest.test_paths import firewall, instance
 from inttest.test_waking import assert_woken, flows, wait_until_mirrored

@@ -1,55 +1,17 @@
 """The real HAProxy and nginx in place of the built-in proxy."""
 
-import json
 import os
 import signal
 import socket
-from pathlib import Path
 
 import pytest
 
 from inttest.controlplane import ControlPlane
 from inttest.harness import (VIP, VIP6, Stream, Traffic, ask_name, holds_for, make_spec, run_cplb,
                              spread, wait_until)
+from inttest.harness.balancer import Balancer
 
 both = pytest.mark.parametrize("program", ["haproxy", "nginx"])
-
-
-class Balancer:
-    """One of the two on a host, with its files in that host's directory."""
-
-    def __init__(self, host, program):
-        self.host = host
-        self.program = program
-        self.path = host.directory / f"{program}.conf"
-        self.pid_file = host.directory / f"{program}.pid"
-        if program == "haproxy":
-            self.command = ["haproxy", "-W", "-f", self.path, "-p", self.pid_file]
-        else:
-            # Its workers could not change groups in a user namespace, which only maps root.
-            user = "" if Path("/proc/self/setgroups").read_text() == "allow\n" else "user root;"
-            self.command = ["nginx", "-c", self.path, "-e", "stderr", "-g",
-                            f"daemon off; pid {self.pid_file}; {user}"]
-
-    def settings(self):
-        number = "USR2" if self.program == "haproxy" else "HUP"
-        reload = ["sh", "-c", f'kill -{number} "$(cat "$0")"', str(self.pid_file)]
-        return {"type": self.program, "path": str(self.path), "reload": reload}
-
-    def render(self, spec):
-        text = run_cplb("render", self.program, "-c", "/dev/stdin", stdin=json.dumps(spec)).stdout
-        self.host.write(self.path, text)
-        return self
-
-    def start(self):
-        wait_until(self.path.exists, "the configuration")
-        self.process = self.host.spawn(*self.command, name=self.program)
-        wait_until(lambda: self.host.connect("127.0.0.1", 6444).close() is None, self.program)
-        return self
-
-    def kill(self):
-        os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait()
 
 
 def names(lab, address=VIP, port=6443):

@@ -3,7 +3,7 @@
 import pytest
 
 from inttest.harness import VIP, VIP6, wait_until
-from inttest.spreading import open_streams, start_spreading, wait_for_spread
+from inttest.harness.spreading import open_streams, start_spreading, wait_for_spread
 
 
 def has_fence(host):

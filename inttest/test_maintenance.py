@@ -7,7 +7,7 @@ import pytest
 
 from inttest.harness import (VIP, Stream, Traffic, ask_name, holds_for, http_get, make_spec, spread,
                              wait_until)
-from inttest.spreading import each_mode, start_spreading
+from inttest.harness.spreading import start_spreading
 from inttest.test_cluster_drain import counts
 from inttest.test_compatibility import new, old, start_cluster  # noqa: F401
 from inttest.test_external import start_cluster as start_external
@@ -80,7 +80,7 @@ def test_a_backups_server_is_emptied_through_the_holder_and_it_can_be_removed(la
     wait_until(lambda: in_maintenance(cluster.daemons[holder]) == {backup.address: False})
 
 
-@each_mode
+@pytest.mark.parametrize("mode", ["proxy", "kernel", "haproxy"])
 def test_with_spread_each_node_is_counted_drained_and_taken_out(lab, mode):
     cluster, holder = start_spreading(lab, mode, health=TCP)
     daemons, direct = cluster.daemons, mode != "proxy"

@@ -138,6 +138,7 @@ class Traffic:
         self.broken: list[str] = []  # open connections that stopped working
         self.corrupt: list[str] = []
         self.served: Counter[str] = Counter()  # short connections, by server
+        self.open_at: Counter[str] = Counter()  # connections that were to stay, by server
         self._open: Callable[[], Stream] = lambda: Stream(host, address, port, timeout=timeout)
         self._size = size
         self._pause = pause
@@ -170,6 +171,7 @@ class Traffic:
 
     def _use(self, stream: Stream, index: int) -> None:
         """The first thread makes the short connections."""
+        self.open_at[stream.server] += index > 0
         while True:
             stream.exchange(self._size)
             self._rounds[index] += 1

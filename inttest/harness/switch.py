@@ -1,6 +1,7 @@
 """The LANs: bridges in a namespace of their own, and the faults that a network can have."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -24,6 +25,21 @@ class Fault:
         self.heal()
 
 
+class Tally(Fault):
+    """It counts frames, and harms none."""
+
+    def __init__(self, heal: Callable[[], object], listing: Callable[[], str]) -> None:
+        super().__init__(heal)
+        self._listing = listing
+
+    def __enter__(self) -> "Tally":
+        return self
+
+    @property
+    def frames(self) -> int:
+        return sum(map(int, re.findall(r"counter packets (\d+)", self._listing())))
+
+
 class Switch:
     """A host's ports are named after it: c1.0, c1.1."""
 
@@ -37,10 +53,11 @@ class Switch:
                 self.namespace.sysctl(f"net.bridge.bridge-nf-call-{tables}", 0)
         self.ip(*(f"link add {bridge} up type bridge mcast_snooping 0" for bridge in BRIDGES))
 
-    def _feed(self, argv: list[str], script: str) -> None:
+    def _feed(self, argv: list[str], script: str) -> str:
         result = run_locally(self.namespace.command(argv), script + "\n", None, 60)
         if result.returncode != 0:
             raise CommandFailed(f"switch: {script}: {result.stderr}")
+        return result.stdout
 
     def ip(self, *commands: str) -> None:
         self._feed(["ip", "-batch", "-"], "\n".join(commands))
@@ -73,12 +90,25 @@ class Switch:
     def attach(self, host: str) -> None:
         self.ip(*(f"link set {port} master {bridge}" for port, bridge in self._ports[host].items()))
 
-    def _drop_all(self, matches: Iterable[str]) -> Fault:
+    def _add_table(self, matches: Iterable[str], action: str) -> str:
         table = f"table bridge fault{next(self._tables)}"
-        rules = "".join(f"{match} drop\n" for match in matches)
+        rules = "".join(f"{match} {action}\n" for match in matches)
         chain = f"chain frames {{\ntype filter hook forward priority 0\n{rules}}}"
         self._feed(["nft", "-f", "-"], f"{table} {{\n{chain}\n}}")
-        return Fault(lambda: self._feed(["nft", "-f", "-"], f"add {table}\ndelete {table}"))
+        return table
+
+    def _delete_table(self, table: str) -> None:
+        self._feed(["nft", "-f", "-"], f"add {table}\ndelete {table}")
+
+    def _drop_all(self, matches: Iterable[str]) -> Fault:
+        table = self._add_table(matches, "drop")
+        return Fault(lambda: self._delete_table(table))
+
+    def count(self, *matches: str) -> Tally:
+        """Counts the frames that fit an nft match, from now on."""
+        table = self._add_table(matches, "counter")
+        return Tally(lambda: self._delete_table(table),
+                     lambda: self._feed(["nft", "-f", "-"], f"list {table}"))
 
     def drop(self, match: str = "", *, source: Host | None = None, to: Host | None = None,
              at: Host | None = None) -> Fault:

@@ -1,0 +1,227 @@
+"""With spread, the ways to choose a backend keep their meaning across the cluster."""
+
+from collections import Counter
+
+import pytest
+
+from inttest.harness import (CONTROLLERS, VIP, Stream, ask_name, endpoint, holds_for, spread,
+                             wait_until)
+from inttest.harness.spreading import (EXTERNAL_MODES, open_streams, running_daemons,
+                                       spreading_cluster, start_spreading, wait_for_spread)
+from inttest.test_rebalance import QUICK, Clients
+from inttest.test_spread import NAMES, assert_all_work, close_all, modes, wait_for_even_shares
+
+EXTRA_PORT = 8132
+QUICK_CHECKS = {"interval": "200ms"}
+
+
+def names(client, port=6443, count=9):
+    return set(spread(client, VIP, port, count))
+
+
+def wait_until_active(cluster):
+    holder = cluster.settle()
+    wait_until(lambda: all(daemon.status()["spread"]["active"]
+                           for daemon in running_daemons(cluster)), "spread to be active")
+    return holder
+
+
+@modes("proxy", "kernel")
+def test_an_unready_or_drained_server_gets_none_and_keeps_its_own(lab, mode):
+    cluster, holder = start_spreading(lab, mode, health=QUICK_CHECKS)
+    wait_for_even_shares(lab.client)
+    streams = open_streams(cluster, lab.client, 12)
+    backup, operator = cluster.others(holder)
+
+    for host in backup, holder:
+        server, rest = cluster.servers[host], NAMES - {host.name}
+        server.set_readyz(500)
+        wait_for_even_shares(lab.client, rest)
+        assert_all_work(streams)
+        server.set_readyz(200)
+        wait_for_even_shares(lab.client)
+
+        cluster.daemons[operator].cli("drain", "--cluster", server.endpoint)
+        wait_for_even_shares(lab.client, rest)
+        for client in cluster.hosts:
+            wait_until(lambda: host.name not in names(client), f"{client}'s own clients to leave")
+        assert_all_work(streams)
+        cluster.daemons[operator].cli("undrain", "--cluster", server.endpoint)
+        wait_for_even_shares(lab.client)
+
+
+@modes("proxy", among=("proxy", "haproxy", "nginx"))
+def test_a_backend_that_is_no_controller_gets_its_share_through_the_holder(lab, mode):
+    backends = [*map(endpoint, CONTROLLERS), lab.server(lab.worker).endpoint]
+    cluster, holder = start_spreading(lab, mode, backends=backends)
+    wait_for_even_shares(lab.client, NAMES | {"worker"})
+    holder.power_cut()
+    wait_for_even_shares(lab.client, NAMES - {holder.name} | {"worker"})
+
+
+class Fleet:
+    """Clients with an address each."""
+
+    def __init__(self, host):
+        self.host = host
+        self.addresses = [f"192.0.2.{number}" for number in range(150, 180)]
+        host.ip(*(f"address add {address}/24 dev eth0" for address in self.addresses))
+
+    def ask(self, address):
+        with self.host.socket() as connection:
+            connection.settimeout(10)
+            connection.bind((address, 0))
+            connection.connect((VIP, 6443))
+            connection.sendall(b"NAME\n")
+            return connection.recv(100).decode().strip()
+
+    def servers(self):
+        return {address: self.ask(address) for address in self.addresses}
+
+
+@modes("proxy")
+def test_affinity_outlasts_the_holders_death_and_return(lab, mode):
+    cluster, holder = start_spreading(lab, mode, affinity={"type": "clientIP"})
+    fleet = Fleet(lab.client)
+    first = fleet.servers()
+    assert set(first.values()) == NAMES and fleet.servers() == first
+
+    holder.power_cut()
+    wait_for_spread(cluster)
+    second = fleet.servers()
+    assert {first[client] for client in first if second[client] != first[client]} == {holder.name}
+
+    cluster.start(holder)
+    wait_for_spread(cluster)
+    # An external balancer on the holder stands in for the node until its next reload.
+    wait_until(lambda: fleet.servers() == second, timeout=10 if mode in EXTERNAL_MODES else 0)
+
+
+@modes("kernel", among=("proxy", "kernel"))
+def test_affinity_outlasts_upgrades(lab, mode):
+    cluster, _ = start_spreading(lab, mode, quick=False, affinity={"type": "clientIP"})
+    fleet = Fleet(lab.client)
+    first = fleet.servers()
+    for daemon in cluster.daemons.values():
+        upgrade = daemon.host.spawn(daemon.binary, "upgrade", "--run-dir", daemon.run_dir)
+        while upgrade.poll() is None:
+            fleet.servers()  # a few go astray while the rules are rewritten, but are not bound
+        assert upgrade.wait() == 0
+        wait_for_spread(cluster)
+        assert fleet.servers() == first
+
+
+@modes("kernel")
+def test_least_connections_fills_the_emptiest_server(lab, mode):
+    cluster, holder = start_spreading(lab, mode, algorithm="leastConnections")
+    streams = open_streams(cluster, lab.client, 60)
+    for host in cluster.others(holder)[0], holder:
+        close_all(stream for stream in streams if stream.server == host.name)
+        streams = [stream for stream in streams if stream.server != host.name]
+        wait_until(lambda: names(lab.client, count=4) == {host.name}, f"{host} to be preferred")
+        streams += open_streams(cluster, lab.client, 60 - len(streams))
+        assert min(Counter(stream.server for stream in streams).values()) >= 15
+
+
+@modes("proxy")
+def test_failover_keeps_one_server_for_all_clients(lab, mode):
+    cluster = spreading_cluster(lab, mode, quick=False, algorithm="failover", health=QUICK_CHECKS)
+    holder = wait_until_active(cluster)
+
+    def sole_server(but=None):
+        def found():
+            seen = names(lab.client)
+            if mode != "kernel":
+                seen.update(*(names(host, count=2) for host in cluster.hosts if host.powered))
+            return len(seen) == 1 and but not in seen and seen.pop()
+        return wait_until(found, "one server")
+
+    active = sole_server()
+    while active == holder.name:
+        cluster.servers[holder].set_readyz(500)
+        active = sole_server(but=holder.name)
+        cluster.servers[holder].set_readyz(200)
+        holder = wait_until_active(cluster)
+        if active == holder.name:
+            cluster.daemons[holder].cli("handover")
+            holder = wait_until_active(cluster)
+    streams = open_streams(cluster, lab.client, 6)
+    assert {stream.server for stream in streams} == {active}
+
+    for daemon in cluster.daemons.values():
+        daemon.cli("upgrade")
+        wait_until_active(cluster)
+        assert sole_server() == active
+    holder.power_cut()
+    wait_until_active(cluster)
+    assert sole_server() == active
+    assert_all_work(streams)
+
+
+def add_pod(lab, host):
+    pod = lab.host("pod", 60)
+    pod.ip("link delete eth0")
+    host.ip(f"link add cali0 up type veth peer name eth0 netns {pod.namespace.pid}",
+            "address add 203.0.113.1/24 dev cali0")
+    pod.ip("link set eth0 up", "address add 203.0.113.2/24 dev eth0",
+           "route add default via 203.0.113.1")
+    host.sysctl("net.ipv4.ip_forward", 1)
+    return pod
+
+
+@modes("proxy")
+def test_every_client_meets_every_server_on_an_extra_port(lab, mode):
+    for host in lab.controllers:
+        lab.server(host, EXTRA_PORT)
+    cluster, holder = start_spreading(lab, mode, extraPorts=[EXTRA_PORT],
+                                      affinity={"type": "clientIP"})
+    # Without a balancer nothing can take a controller's own clients to another host.
+    near = [] if mode == "kernel" else [*cluster.hosts, add_pod(lab, holder)]
+    for client in lab.client, *near:
+        wait_until(lambda: names(client, EXTRA_PORT) == NAMES, f"{client} to meet every server")
+    if mode in ("proxy", "kernel"):
+        streams = open_streams(cluster, lab.client, 6, EXTRA_PORT)
+        holder.power_cut()
+        assert_all_work(stream for stream in streams if stream.server != holder.name)
+
+
+def test_an_extra_port_rotates_though_the_turns_are_rewritten_between_its_clients(lab):
+    for host in lab.controllers:
+        lab.server(host, EXTRA_PORT)
+    cluster, holder = start_spreading(lab, extraPorts=[EXTRA_PORT], algorithm="leastConnections")
+    wait_until(lambda: names(lab.client, EXTRA_PORT) == NAMES)
+    streams = []
+
+    def rules():
+        return holder.run("nft --handle list chain ip cplb opening").stdout
+
+    def meet_another():
+        before = rules()
+        streams.append(Stream(lab.client))
+        wait_until(lambda: rules() != before, "new turns")
+        streams.append(Stream(lab.client, port=EXTRA_PORT))
+        return {stream.server for stream in streams[1::2]} == NAMES
+    wait_until(meet_another, "every server to be met", timeout=15)
+
+
+def test_rebalancing_evens_out_the_whole_cluster(lab):
+    cluster, holder = start_spreading(lab, rebalance=QUICK, health={"type": "tcp"})
+    piled = cluster.others(holder)[0]
+    cluster.daemons[holder].cli("routes", "set", cluster.servers[piled].endpoint)
+    wait_until(lambda: names(lab.client) == {piled.name})
+    spared = [Stream(lab.client) for _ in range(6)]
+    clients = Clients(lab.client, 54)
+    cluster.daemons[holder].cli("routes", "reset")
+
+    wait_until(lambda: clients.spread()[piled.name] + len(spared) <= 24, "the pile to even out")
+    holds_for(lambda: clients.spread() and clients.resets <= 36 * 1.5, 2)
+    assert max(clients.spread().values()) <= 24
+    assert_all_work(spared)
+
+
+@pytest.mark.slow
+def test_a_dead_server_on_a_living_node_fails_no_client_of_the_proxy(lab):
+    cluster, holder = start_spreading(lab)
+    backup = cluster.others(holder)[0]
+    cluster.servers[backup].kill()
+    assert {ask_name(lab.client) for _ in range(30)} == NAMES - {backup.name}
