@@ -23,3 +23,13 @@ def test_short_seed(lab):
     for number in range(1, 11):
         chaos.play(number)
     chaos.finish()
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("mode, seed, rounds", [
+    ("proxy", 1, 5), ("kernel", 2, 5), pytest.param("haproxy", 3, 20, marks=pytest.mark.slow)])
+def test_short_seed_with_spread(lab, mode, seed, rounds):
+    chaos = Chaos(lab, seed, mode=mode)
+    for number in range(1, rounds + 1):
+        chaos.play(number)
+    chaos.finish()

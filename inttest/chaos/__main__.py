@@ -18,12 +18,15 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=1, metavar="ROUND", help="start at this round")
     parser.add_argument("--last", type=int, metavar="ROUND", help="end here, not by the clock")
     parser.add_argument("--vm", action="store_true", help="on virtual machines, with their faults")
+    parser.add_argument("--spread", nargs="?", const="proxy", default="", metavar="MODE",
+                        choices=["", "proxy", "kernel", "haproxy", "nginx"],
+                        help="with spread, through the proxy (default), kernel, haproxy or nginx")
     options = parser.parse_args()
 
     number = options.first - 1
     try:
         with Lab(ROOT / "build" / "failures" / f"chaos-{options.seed}") as lab:
-            chaos = Chaos(lab, options.seed, options.vm)
+            chaos = Chaos(lab, options.seed, options.vm, options.spread)
             end = time.monotonic() + options.minutes * 60
             while number < options.last if options.last else time.monotonic() < end:
                 number += 1
@@ -31,7 +34,8 @@ def main() -> int:
             chaos.finish()
     except (AssertionError, OSError):
         traceback.print_exc()
-        print(f"Failed. Replay it with: ./dev chaos{' --vm' * options.vm} --seed {options.seed} "
+        flags = " --vm" * options.vm + f" --spread {options.spread}" * bool(options.spread)
+        print(f"Failed. Replay it with: ./dev chaos{flags} --seed {options.seed} "
               f"--first {options.first} --last {max(number, options.first)}")
         return 1
     print(f"Passed: {chaos.played.total()} faults of {len(chaos.played)} kinds; "

@@ -7,7 +7,7 @@ mend by hand, such as a dead process, is mended on the way out. The rest is left
 import math
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
@@ -21,9 +21,13 @@ from inttest.harness.plan import cidr
 class Context:
     lab: Lab
     cluster: Cluster
-    spec: Spec
+    specs: Mapping[Host, Spec]
     host: Host  # the target
     random: Random
+
+    @property
+    def spec(self) -> Spec:
+        return self.specs[self.host]
 
     @property
     def daemon(self) -> Daemon:
@@ -44,6 +48,7 @@ class Kind:
     name: str
     apply: Callable[[Context], AbstractContextManager[None]]
     harmless: bool  # no connection may fail or break
+    local: bool  # with spread, no open connection of another node may break
     needs: type[Host]
 
 
@@ -51,10 +56,11 @@ KINDS: list[Kind] = []
 Steps = Callable[[Context], Iterator[None]]
 
 
-def fault(harmless: bool = False, needs: type = Host) -> Callable[[Steps], None]:
+def fault(harmless: bool = False, local: bool = False,
+          needs: type = Host) -> Callable[[Steps], None]:
     def register(steps: Steps) -> None:
         name = steps.__name__.replace("_", " ")
-        KINDS.append(Kind(name, contextmanager(steps), harmless, needs))
+        KINDS.append(Kind(name, contextmanager(steps), harmless, harmless or local, needs))
     return register
 
 
@@ -102,12 +108,12 @@ def reload_that_waits(context: Context) -> Iterator[None]:
 @fault(harmless=True)
 def rolling_change(context: Context) -> Iterator[None]:
     daemons = list(context.cluster.daemons.values())
-    changed = with_instance(context.spec, authPass="another", virtualRouterID=77)
     for daemon in context.random.sample(daemons, len(daemons)):
-        daemon.reload(changed)
+        daemon.reload(with_instance(context.specs[daemon.host], authPass="another",
+                                    virtualRouterID=77))
     yield
     for daemon in context.random.sample(daemons, len(daemons)):
-        daemon.reload(context.spec)
+        daemon.reload(context.specs[daemon.host])
 
 
 @fault(harmless=True)
@@ -116,14 +122,14 @@ def upgrade(context: Context) -> Iterator[None]:
     yield
 
 
-@fault()
+@fault(local=True)
 def restart(context: Context) -> Iterator[None]:
     context.daemon.stop()
     yield
     context.daemon.start()
 
 
-@fault()
+@fault(local=True)
 def daemon_killed(context: Context) -> Iterator[None]:
     context.daemon.kill()
     yield
@@ -137,7 +143,7 @@ def daemon_stopped(context: Context) -> Iterator[None]:
     context.daemon.signal(signal.SIGCONT)
 
 
-@fault()
+@fault(local=True)
 def power_cut(context: Context) -> Iterator[None]:
     context.daemon.verify()
     context.host.power_cut()
@@ -240,14 +246,14 @@ def packet_loss(context: Context) -> Iterator[None]:
         yield
 
 
-@fault()
+@fault(local=True)
 def backend_killed(context: Context) -> Iterator[None]:
     context.server.kill()
     yield
     context.server.start()
 
 
-@fault()
+@fault(local=True)
 def backend_frozen(context: Context) -> Iterator[None]:
     context.server.freeze()
     yield
@@ -261,7 +267,7 @@ def backend_unready(context: Context) -> Iterator[None]:
     context.server.set_readyz(200)
 
 
-@fault()
+@fault(local=True)
 def all_backends_unready(context: Context) -> Iterator[None]:
     delay = context.random.choice([0, math.inf])
     for server in context.cluster.servers.values():
@@ -273,7 +279,7 @@ def all_backends_unready(context: Context) -> Iterator[None]:
             server.set_readyz(200)
 
 
-@fault()
+@fault(local=True)
 def backend_drained(context: Context) -> Iterator[None]:
     backend = context.random.choice(context.spec["cplb"]["backends"])
     context.daemon.cli("drain", backend)

@@ -11,8 +11,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from random import Random
 
-from inttest.harness import (EMULATED, VIP, VIP6, Daemon, Host, Lab, Stream, Traffic, make_spec,
-                             wait_until)
+from inttest.harness import (EMULATED, VIP, VIP6, Daemon, Host, Lab, Spec, Stream, Traffic,
+                             ask_name, make_spec, spread, wait_until)
+from inttest.harness.spreading import (count_circling, count_misdirected, open_streams, spread_spec,
+                                       spreading_cluster, wait_for_spread)
 
 from .faults import KINDS, Kind, Context
 
@@ -24,6 +26,8 @@ SPARE_PIPE_ENDS = 32
 SPARE_MEMORY_KB = 48 * 1024
 # A connection whose end was lost in a fault stays until TCP's keepalive gives up on it.
 ORPHAN_SECONDS = 180
+# A node whose VIP kept being removed takes no share for this long.
+FLAP_SECONDS = 30
 # AddressSanitizer would otherwise hold on to so much freed memory that growth could not be seen.
 ENVIRONMENT = {"ASAN_OPTIONS": "quarantine_size_mb=4"}
 
@@ -51,6 +55,10 @@ def draw(seed: int, number: int, host: Host) -> Round:
     return Round(faults, random.choice([0, 0.2, 0.5, 1, 2, 4, 6]), random)
 
 
+def proxy_connections(daemon: Daemon) -> int:
+    return int(daemon.status().get("proxy", {}).get("connections", 0))
+
+
 @dataclass
 class Footprint:
     descriptors: int  # but for pipes and the two of each connection
@@ -59,7 +67,7 @@ class Footprint:
 
     @classmethod
     def of(cls, daemon: Daemon) -> "Footprint":
-        connections = daemon.status()["proxy"]["connections"]
+        connections = proxy_connections(daemon)
         links = daemon.host.run("ls", "-l", f"/proc/{daemon.pid}/fd", check=False).stdout
         pipe_ends = links.count("pipe:")
         memory = daemon.host.read(f"/proc/{daemon.pid}/status").split("RssAnon:")[1].split()[0]
@@ -72,18 +80,27 @@ class Footprint:
 
 
 class Chaos:
-    def __init__(self, lab: Lab, seed: int, machines: bool = False) -> None:
+    def __init__(self, lab: Lab, seed: int, machines: bool = False, mode: str = "") -> None:
+        """With a `mode` of harness/spreading.py, the cluster spreads."""
+        self.mode = mode
         self.lab = lab
         self.seed = seed
         self.played: Counter[str] = Counter()
         self.slowest = 0.0
         # Four seeds in a row cover both families and both transports.
         self.vip, unicast = (VIP, VIP6)[seed % 2], bool(seed // 2 % 2)
-        self.spec = make_spec(self.vip, unicast=unicast, **(EMULATED if machines else {}))
+        settings: Spec = {"unicast": unicast, **(EMULATED if machines else {})}
         print(f"Seed {seed}: {self.vip}, {'unicast' if unicast else 'multicast'}", flush=True)
-        hosts = lab.machines("c1", "c2", "c3") if machines else []
-        self.cluster = lab.cluster(self.spec, hosts, env=ENVIRONMENT)
-        self.holder = self.cluster.settle()
+        hosts: list[Host] = [*lab.machines("c1", "c2", "c3")] if machines else [*lab.controllers]
+        if mode:
+            self.specs = {host: spread_spec(host, mode, self.vip, **settings) for host in hosts}
+            self.cluster = spreading_cluster(lab, mode, self.vip, hosts=hosts, env=ENVIRONMENT,
+                                             **settings)
+        else:
+            self.specs = {host: make_spec(self.vip, **settings) for host in hosts}
+            self.cluster = lab.cluster(self.specs.__getitem__, hosts, env=ENVIRONMENT)
+        self.holder = self._settle()
+        self.circling = count_circling(lab.switch, self.vip)
         self.limit = RECOVERY_SECONDS * (3 if machines else 1)
         self.footprint = Footprint.of(self.cluster.daemons[self.holder])
         self.rules = self._count_rules(self.holder)
@@ -93,18 +110,29 @@ class Chaos:
         """The other tables come and go with handovers."""
         return len(host.run("nft --json list table inet cplb").json()["nftables"])
 
+    def _settle(self) -> Host:
+        if self.mode:
+            return wait_for_spread(self.cluster, self.cluster.timeout + FLAP_SECONDS)
+        return self.cluster.settle()
+
     def _recover(self, traffic: Traffic) -> float:
         start = time.monotonic()
         for daemon in self.cluster.daemons.values():
             assert daemon.running, f"{daemon} has exited with {daemon.process.poll()}"
         self.cluster.settle()
-        self.cluster.wait_for_service(self.lab.client)
+        if self.mode == "kernel":  # nobody stands in for a node that takes no share
+            wait_until(lambda: spread(self.lab.client, self.vip, count=6), "service")
+        else:
+            self.cluster.wait_for_service(self.lab.client)
         seconds = time.monotonic() - start
         assert seconds < self.limit, f"recovery took {seconds:.1f} s"
         traffic.wait_for_progress(timeout=self.cluster.timeout)
-        self.holder = self.cluster.settle()
+        self.holder = self._settle()
         for host in self.cluster.hosts:
-            self.cluster.wait_for_service(host)
+            if self.mode:  # it serves its own clients
+                wait_until(lambda: ask_name(host, self.vip), f"{host} to be served")
+            else:
+                self.cluster.wait_for_service(host)
         return seconds
 
     def _check_footprints(self) -> None:
@@ -115,16 +143,35 @@ class Chaos:
                 raise AssertionError(f"{daemon} grew from {self.footprint} "
                                      f"to {Footprint.of(daemon)}") from None
 
+    def _open_quiet_streams(self) -> list[Stream]:
+        """With spread, two on each node."""
+        if not self.mode:
+            return [Stream(self.lab.client, self.vip, timeout=self.limit)]
+        return open_streams(self.cluster, self.lab.client, 6, timeout=self.limit)
+
+    def _find_broken(self, quiet: list[Stream]) -> list[Stream]:
+        broken = [stream for stream in quiet if not stream.works()]
+        hanging = [stream.server for stream in broken if not stream.ended()]
+        assert not hanging, f"open connections to {hanging} hang, neither working nor reset"
+        if self.mode:
+            living = [stream for stream in quiet if stream not in broken]
+            with count_misdirected(self.lab.switch, self.cluster, living) as misdirected:
+                assert all(stream.works() for stream in living), "a connection broke afterwards"
+                assert misdirected.frames == 0, "packets went to the wrong node"
+        assert self.circling.frames == 0, "packets went in circles"
+        return broken
+
     def play(self, number: int) -> None:
         round_ = draw(self.seed, number, self.holder)
         targets = [self.holder, *self.cluster.others(self.holder)]
         print(f"{time.strftime('%T')} round {number}, {self.holder} holds: {round_}", flush=True)
-        with (Stream(self.lab.client, self.vip, timeout=self.limit) as quiet,
-              Traffic(self.lab.client, self.vip, size=100_000, pause=0.1,
-                      timeout=self.limit / 4) as traffic):
+        with ExitStack() as clients:
+            quiet = [clients.enter_context(stream) for stream in self._open_quiet_streams()]
+            traffic = clients.enter_context(Traffic(self.lab.client, self.vip, size=100_000,
+                                                    pause=0.1, timeout=self.limit / 4))
             with ExitStack() as faults:
                 for kind, role in round_.faults:
-                    context = Context(self.lab, self.cluster, self.spec, targets[role],
+                    context = Context(self.lab, self.cluster, self.specs, targets[role],
                                       round_.random)
                     faults.enter_context(kind.apply(context))
                     self.played[kind.name] += 1
@@ -132,20 +179,31 @@ class Chaos:
             seconds = self._recover(traffic)
             print(f"         whole again after {seconds:.1f} s", flush=True)
             self.slowest = max(self.slowest, seconds)
-            survived = quiet.works()
-            assert survived or quiet.ended(), "an open connection hangs, neither working nor reset"
+            # docs/spread.md has this limit: a backup drops what its conntrack does not know.
+            forgetful = {targets[role].name for kind, role in round_.faults
+                         if self.mode and role > 0 and kind.name == "conntrack flushed"}
+            lost = {stream.server for stream in self._find_broken(
+                [stream for stream in quiet if stream.server not in forgetful])}
         if all(kind.harmless for kind, _ in round_.faults):
             harm = traffic.failed + traffic.broken
-            assert survived and not harm, f"connections were harmed: {harm or 'the quiet one'}"
+            assert not lost and not harm, f"connections were harmed: {harm or 'a quiet one'}"
+        if self.mode:
+            lost -= {targets[role].name for _, role in round_.faults}
+            if lost:
+                print(f"         connections to {sorted(lost)} broke too", flush=True)
+            assert not lost or not all(kind.local for kind, _ in round_.faults), \
+                "connections died though their own node lived"
         self._check_footprints()
 
     def finish(self) -> None:
         """With the clients gone, each node is as it began. Closing the lab checks the rest."""
         clients = rf" \. \d+ \. {re.escape(self.vip)} \. "
         for host, daemon in self.cluster.daemons.items():
-            wait_until(lambda: not daemon.status()["proxy"]["connections"],
+            wait_until(lambda: not proxy_connections(daemon),
                        f"{daemon} to have no connection", ORPHAN_SECONDS)
             wait_until(lambda: not re.search(clients, host.ruleset()),
                        f"{host} to forward no flow", ORPHAN_SECONDS)
+            members = re.findall(r"chain to_member_\d+", host.ruleset())
+            assert len(members) <= len(self.cluster.hosts) + 1, f"{host} keeps {members}"
             assert self._count_rules(host) <= self.rules, f"{host} has gained rules"
         self._check_footprints()
