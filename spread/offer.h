@@ -16,12 +16,12 @@ struct port_weight {
 };
 
 struct offer {
-    msec_t made_at;   /* on the sender's clock, to put its offers in order */
-    bool wants_offer; /* the sender has none from the receiver */
-    msec_t lease;     /* for which its kernel serves on without its daemon, or 0 */
-    bool refilling;
+    msec_t made_at; /* on the sender's clock, to put its offers in order */
+    msec_t lease;   /* for which its kernel serves on without its daemon, or 0 */
     struct port_weight ports[SPREAD_MAX_PORTS];
     size_t port_count;
+    bool wants_offer; /* the sender has none from the receiver */
+    bool refilling;
 
     /* A holder's, about the receiver. */
     bool holds;

@@ -61,13 +61,13 @@ struct spread_peer {
     unsigned connections;
 
     struct offer offer; /* its last, or zeros */
+    msec_t worked_at;   /* its path; or 0 */
     bool heard;
     bool member;
-    msec_t worked_at;              /* its path; or 0 */
     bool takes_api, took, steered; /* `took`: some port, as of the last run */
 
-    uint64_t told; /* a hash of what it was last offered */
     unsigned repeats;
+    uint64_t told; /* a hash of what it was last offered */
     msec_t told_at;
 };
 

@@ -341,7 +341,7 @@ START_TEST(failover_keeps_one_node_through_returns_and_new_holders)
 
 START_TEST(affinity_is_alike_on_every_holder)
 {
-    int first[MAX_TURNS];
+    int first[MAX_TURNS] = {0};
 
     for_each_node (node)
         node->table.view.affinity = true;
