@@ -26,6 +26,8 @@ static int report(const struct arguments *arguments, const json_t *progress)
 {
     const char *obstacle = json_text_at(progress, "obstacle");
     const char *outdated = json_text_at(progress, "outdated");
+    const char *unheard = json_text_at(progress, "unheard");
+    const char *absent = json_text_at(progress, "absent");
     const json_t *left = json_object_get(progress, "left");
 
     if (!json_flag_at(progress, "maintenance"))
@@ -36,10 +38,24 @@ static int report(const struct arguments *arguments, const json_t *progress)
         return command_fail("cannot tell whether it is safe to reboot: the release on %s knows no "
                             "maintenance; drain this node's API server there, and give --force",
                             outdated);
+    if (*unheard && !arguments->force)
+        return command_fail("cannot tell whether it is safe to reboot: %s holds a VIP, but is not "
+                            "on the peer channel; open that, or take this node's API server out "
+                            "of service there, and give --force",
+                            unheard);
     for (size_t i = 0; i < json_array_size(left); i++)
         puts(json_text(json_array_get(left, i)));
-    puts(json_array_size(left) > 0 || *outdated ? "otherwise it is safe to reboot"
-                                                : "no connection is left; it is safe to reboot");
+    if (*unheard)
+        printf("the connections that %s has to this node's API server are not counted or moved, "
+               "since it is not on the peer channel\n",
+               unheard);
+    if (*absent)
+        printf("also in maintenance or away: %s; if etcd runs on the controllers, a reboot may "
+               "cost it its quorum\n",
+               absent);
+    bool empty = json_array_size(left) == 0 && !*outdated && !*unheard;
+    printf("%s%sit is safe to reboot\n", empty ? "no connection is left; " : "",
+           empty && !*absent ? "" : "otherwise ");
     return EXIT_SUCCESS;
 }
 

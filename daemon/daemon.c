@@ -501,7 +501,7 @@ static int start_cluster(struct daemon *daemon, const struct upgrade_state *inhe
                          struct error *error)
 {
     const struct cluster_options options = {&daemon->loop, daemon->vip, daemon->balancer,
-                                            daemon->options.state_dir};
+                                            daemon->options.state_dir, inherited->json != NULL};
     return cluster_start(&daemon->cluster, &options, upgrade_state_get(inherited, "cluster"),
                          error);
 }

@@ -71,7 +71,8 @@ def test_a_backups_server_is_emptied_through_the_holder_and_it_can_be_removed(la
     assert backup.name not in clients.spread() and cluster.holders() == [holder]
 
     server = cluster.servers[backup].endpoint
-    assert "stays drained" in cluster.daemons[holder].cli("undrain", "--cluster", server).stderr
+    said = cluster.daemons[holder].cli("undrain", "--cluster", server, check=False)
+    assert said.returncode == 1 and "stays drained" in said.stderr
     cluster.daemons[backup].stop()
     wait_until(lambda: in_maintenance(cluster.daemons[holder]) == {backup.address: True})
     assert "forgotten" in cluster.daemons[holder].cli("undrain", "--cluster", server).stderr

@@ -4,6 +4,7 @@
 #include "base/events.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "daemon/cluster/progress.h"
 #include "daemon/cluster/record.h"
 #include "vip/node_channel.h"
 
@@ -77,9 +78,24 @@ void cluster_end_local_drain(struct cluster *cluster, const struct cluster_entry
 static void on_merged(void *context, const struct cluster_entry *entry, enum entry_state before,
                       const struct ip *sender)
 {
+    struct cluster *cluster = context;
+
     cluster_log_entry(entry, before, sender);
-    if (!entry_is_maintenance(entry) && entry->state == ENTRY_OFF)
-        cluster_end_local_drain(context, entry);
+    /* An undrain that the first release was never told of may be older than its own drain. */
+    if (!entry_is_maintenance(entry) && entry->state == ENTRY_OFF && !cluster->catching_up)
+        cluster_end_local_drain(cluster, entry);
+}
+
+static bool has_caught_up(const struct cluster *cluster)
+{
+    bool waiting = cluster_is_starting(cluster);
+
+    for_each_member (member, &cluster->sync) {
+        if (cluster_member_agrees(&cluster->sync, member))
+            return true;
+        waiting |= member->node.takes_payloads;
+    }
+    return !waiting;
 }
 
 static void on_send(void *context, const struct node_payload *payload)
@@ -99,6 +115,7 @@ static void update_pool(struct cluster *cluster, msec_t now)
     pool_get_usage(pool, usage);
     for (size_t i = 0; i < usage->count; i++)
         before[i] = usage->items[i].drains;
+    cluster->sync.spreads = spec_of(cluster)->spread && spec_of(cluster)->check_vip;
     cluster->spared = policy_choose_drains(&cluster->sync, usage);
     for (size_t i = 0; i < usage->count; i++) {
         const struct backend_usage *item = &usage->items[i];
@@ -211,8 +228,8 @@ static void add_direct_load(struct cluster *cluster, msec_t now)
 static void update_status(struct cluster *cluster, msec_t now)
 {
     bool direct = cluster_serves_directly(cluster);
-    bool uncounted = !direct && spec_of(cluster)->external.type != EXTERNAL_NONE &&
-                     (cluster->view.flows > 0 || cluster->view.holds_vip);
+    bool external = spec_of(cluster)->external.type != EXTERNAL_NONE;
+    bool relays = external && (cluster->view.flows > 0 || cluster->view.holds_vip);
 
     cluster->reloading = cluster->reloading && balancer_is_reloading(cluster->options.balancer);
     /* The balancer of a node that is out of service has no clients to send anywhere. */
@@ -220,7 +237,8 @@ static void update_status(struct cluster *cluster, msec_t now)
     cluster->status.flags = (json_file_is_stored(cluster->file) ? 0 : NODE_UNSTORED) |
                             (reloading ? NODE_RELOADING : 0) |
                             (cluster->spared ? NODE_LAST_RESORT : 0) |
-                            (uncounted ? NODE_UNCOUNTED : 0);
+                            (relays ? (direct ? NODE_MAY_RELAY : NODE_UNCOUNTED) : 0) |
+                            (external && !spec_of(cluster)->external.reload ? NODE_NO_RELOAD : 0);
     list_loads(cluster);
     if (direct)
         add_direct_load(cluster, now);
@@ -250,6 +268,7 @@ static void step(void *context)
     cluster_sync_set_view(&cluster->sync, &cluster->view, now);
     for (size_t i = 0; i < PAYLOADS_PER_STEP && node_channel_take(cluster->channel, &payload); i++)
         cluster_sync_receive(&cluster->sync, &payload, now);
+    cluster->catching_up = cluster->catching_up && !has_caught_up(cluster);
     cluster_apply(cluster);
     timer_after(cluster->timer, STEP_INTERVAL);
     if (cluster->stepped)
@@ -309,6 +328,7 @@ int cluster_start(struct cluster **made, const struct cluster_options *options, 
     cluster->options = *options;
     cluster->channel = vip_node_channel(options->vip);
     cluster->started_at = clock_now();
+    cluster->catching_up = options->upgraded && !saved;
     cluster->sync.actions = (struct cluster_actions){cluster, on_send, on_merged};
     cluster->sync.run = rng_next(&rng);
 

@@ -18,6 +18,7 @@ struct cluster_options {
     struct vip *vip;
     struct balancer *balancer;
     const char *state_dir;
+    bool upgraded; /* the daemon has taken over from another */
 };
 
 /* Only this folder looks inside. */
@@ -34,6 +35,7 @@ struct cluster {
     struct usage_list usage;
     struct node_status status; /* its flags and loads */
     bool vacating, spared, reloading;
+    bool catching_up;    /* it comes from the first release, and has yet to get the table */
     bool server_listens; /* on this host; looked for only while there are no health checks */
     msec_t look_at;
     uint64_t stored_digest;
@@ -59,7 +61,7 @@ bool cluster_in_maintenance(const struct cluster *cluster);
 /* After a change to `sync`: puts it in force, stores it and tells the members. */
 void cluster_apply(struct cluster *cluster);
 bool cluster_is_own_host(const struct cluster *cluster, const struct ip *ip);
-/* Whether each connection that this node has is known to lead to its own API server. */
+/* Whether this node's connections count for its own API server; see NODE_MAY_RELAY. */
 bool cluster_serves_directly(const struct cluster *cluster);
 /* Logs a change of an entry that this node wrote, or that `sender` brought. */
 void cluster_log_entry(const struct cluster_entry *entry, enum entry_state before,

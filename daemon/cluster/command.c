@@ -237,11 +237,16 @@ static void add_warnings(struct cluster_command *command)
     const struct cluster *cluster = command->cluster;
     static const char spared[] = "a drained backend goes on getting connections, since no other "
                                  "is healthy";
+    static const char unreloaded[] = "cplb.external.reload is not set, so the balancer's file was "
+                                     "written, but no reload was confirmed";
 
     warn_of_nodes(command, cluster_list_away(cluster),
                   "not reached; a node that is away is told when it returns");
     warn_of_nodes(command, cluster_list_flagged(cluster, NODE_UNSTORED),
                   "not stored there, so after a restart it has to be told again");
+    warn_of_nodes(command, cluster_list_flagged(cluster, NODE_NO_RELOAD), unreloaded);
+    if (cluster->status.flags & NODE_NO_RELOAD)
+        warn_of_nodes(command, text_format("this node"), unreloaded);
     if (command->kind == CLUSTER_UNDRAIN || command->kind == MAINTENANCE_OFF)
         return;
     warn_of_nodes(command, cluster_list_flagged(cluster, NODE_LAST_RESORT), spared);
@@ -261,10 +266,16 @@ static void answer_drain(struct cluster_command *command, struct long_text *mess
     struct cluster *cluster = command->cluster;
     const struct long_text outdated = cluster_list_outdated(cluster);
     size_t others = cluster->sync.member_count;
+    const struct ip *host = cluster_host_in_maintenance(cluster, &command->backend);
 
     if (cluster_drains(cluster, &command->backend) != (command->kind == CLUSTER_DRAIN))
         request_refuse(command->request,
                        "the opposite was asked for on another node meanwhile, and that holds");
+    else if (command->kind == CLUSTER_UNDRAIN && host)
+        request_refuse(command->request,
+                       TEXT("%s stays drained while %s is in maintenance; `cplb maintenance off` "
+                            "there ends that",
+                            HOST_PORT_TEXT(&command->backend), IP_TEXT(host)));
     else if (outdated.text[0])
         request_refuse(command->request,
                        TEXT("%s, but not on %s, whose release cannot be told; run the command "

@@ -105,19 +105,20 @@ static bool is_drained_by(const struct cluster *cluster, const struct cluster_en
            policy_drain_covers(&cluster->sync, &cluster->usage, entry, backend);
 }
 
+static bool is_maintenance_of(const struct cluster_entry *entry, const struct ip *host)
+{
+    return entry_is_maintenance(entry) && entry->state == ENTRY_ON &&
+           node_has_address(&entry->node, host);
+}
+
 static bool end_maintenance(struct cluster *cluster, const struct cluster_entry *entry,
                             json_t **warnings)
 {
     const struct cluster_member *member = cluster_sync_find(&cluster->sync, &entry->node);
     const struct address_text host = ip_format(&entry->node.address);
 
-    if (node_is_same(&cluster->sync.self, &entry->node) ||
-        (member && member->node.takes_payloads)) {
-        json_list_add(warnings, json_sprintf("it stays drained while %s is in maintenance; "
-                                             "`cplb maintenance off` there ends that",
-                                             host.text));
+    if (node_is_same(&cluster->sync.self, &entry->node) || (member && member->node.takes_payloads))
         return false;
-    }
     json_list_add(warnings, json_sprintf("the maintenance of %s is forgotten, unless that node "
                                          "returns and still has it",
                                          host.text));
@@ -134,8 +135,7 @@ static bool undrain_address(struct cluster *cluster, const struct endpoint *back
     for_each_entry (entry, &cluster->sync.table) {
         if (is_drained_by(cluster, entry, backend))
             known |= write_entry(cluster, *entry, ENTRY_OFF) == 0;
-        else if (entry_is_maintenance(entry) && entry->state == ENTRY_ON &&
-                 node_has_address(&entry->node, &own.node.address))
+        else if (is_maintenance_of(entry, &own.node.address))
             known |= end_maintenance(cluster, entry, warnings);
     }
     if (!is_backend(cluster, &own))
@@ -157,6 +157,21 @@ int cluster_undrain(struct cluster *cluster, const struct host_port *backend, js
     for (size_t i = 0; i < addresses.count; i++)
         known |= undrain_address(cluster, &addresses.items[i], warnings);
     return known ? 0 : error_set(error, -ENOENT, NOT_A_BACKEND, HOST_PORT_TEXT(backend));
+}
+
+const struct ip *cluster_host_in_maintenance(struct cluster *cluster,
+                                             const struct host_port *backend)
+{
+    struct address_list addresses;
+
+    balancer_resolve(cluster->options.balancer, backend, &addresses);
+    for (size_t i = 0; i < addresses.count; i++) {
+        const struct cluster_entry own = make_entry(cluster, &addresses.items[i]);
+        for_each_entry (entry, &cluster->sync.table)
+            if (is_maintenance_of(entry, &own.node.address))
+                return &entry->node.address;
+    }
+    return NULL;
 }
 
 bool cluster_drains(struct cluster *cluster, const struct host_port *backend)

@@ -9,5 +9,8 @@ int cluster_drain(struct cluster *cluster, const struct host_port *backend, bool
 /* It also forgets the maintenance of that backend's host, unless that node is there to say. */
 int cluster_undrain(struct cluster *cluster, const struct host_port *backend, json_t **warnings,
                     struct error *error);
+/* The address of its host if that is in maintenance; else NULL. */
+const struct ip *cluster_host_in_maintenance(struct cluster *cluster,
+                                             const struct host_port *backend);
 /* Whether the table drains it. */
 bool cluster_drains(struct cluster *cluster, const struct host_port *backend);

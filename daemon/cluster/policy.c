@@ -116,9 +116,26 @@ static bool is_healthy(const struct backend_usage *item)
     return item->port == 0 && item->listed && item->good;
 }
 
+/* With spread, clients also reach the members' servers that this node does not list. */
+static bool has_unlisted_server(const struct cluster_sync *sync, const struct usage_list *usage)
+{
+    for_each_member (member, sync) {
+        for (size_t i = 0; member->heard && i < member->status.load_count; i++) {
+            const struct backend_load *load = &member->status.loads[i];
+            const struct endpoint address = as_seen_from_here(member, load);
+            size_t index = find_usage(sync, usage, &address, 0);
+            if (load->in_service && node_has_address(&member->node.id, &address.ip) &&
+                (index == usage->count || !usage->items[index].listed) &&
+                !drains_asked(sync, usage, &address))
+                return true;
+        }
+    }
+    return false;
+}
+
 bool policy_choose_drains(const struct cluster_sync *sync, struct usage_list *usage)
 {
-    bool served = false, spared = false;
+    bool served = sync->spreads && has_unlisted_server(sync, usage), spared = false;
 
     for (size_t i = 0; i < usage->count; i++) {
         struct backend_usage *item = &usage->items[i];
@@ -157,10 +174,19 @@ bool policy_leaves_a_backend(const struct cluster_sync *sync, const struct usage
     return false;
 }
 
+/* Without a balancer, a node goes on saying that it can serve when its API server is down. */
+static bool may_have_server(const struct cluster_member *member)
+{
+    for (size_t i = 0; i < member->status.load_count; i++)
+        if (member->status.loads[i].port == 0 && member->status.loads[i].in_service)
+            return true;
+    return !member->heard;
+}
+
 bool policy_has_serving_member(const struct cluster_sync *sync)
 {
     for_each_member (member, sync)
-        if (member->node.can_serve &&
+        if (member->node.can_serve && may_have_server(member) &&
             cluster_table_maintenance(&sync->table, &member->node.id) != ENTRY_ON)
             return true;
     return false;

@@ -30,7 +30,7 @@ bool policy_leaves_a_backend(const struct cluster_sync *sync, const struct usage
 
 /* In maintenance, unless this node is needed as the holder of last resort. */
 bool policy_is_out_of_service(const struct cluster_sync *sync);
-/* Whether some member can serve, and is not in maintenance. */
+/* Whether some member can serve, is not known to lack an API server, and is not in maintenance. */
 bool policy_has_serving_member(const struct cluster_sync *sync);
 
 /*

@@ -36,39 +36,84 @@ struct long_text cluster_list_outdated(const struct cluster *cluster)
     return list;
 }
 
-struct long_text cluster_list_flagged(const struct cluster *cluster, enum node_flag flag)
+struct long_text cluster_list_flagged(const struct cluster *cluster, unsigned flags)
 {
     struct long_text list = {""};
 
     for_each_member (member, &cluster->sync)
-        if (member->heard && member->status.flags & flag)
+        if (member->heard && member->status.flags & flags)
             add_node(&list, &member->node.id);
     return list;
 }
 
-struct long_text cluster_list_away(const struct cluster *cluster)
+struct node_set {
+    struct node_id nodes[MAX_PEERS];
+    size_t count;
+    struct long_text list;
+};
+
+static void add_once(struct node_set *set, const struct node_id *node)
+{
+    for (size_t i = 0; i < set->count; i++)
+        if (node_is_same(&set->nodes[i], node))
+            return;
+    if (set->count == MAX_PEERS)
+        return;
+    set->nodes[set->count++] = *node;
+    add_node(&set->list, node);
+}
+
+/* Adds the known peers that have no session: those in that state, or all with NULL. */
+static void add_non_members(const struct cluster *cluster, struct node_set *set, const char *state)
 {
     json_auto_t *status = json_object();
-    struct node_id away[MAX_PEERS];
-    struct long_text list = {""};
-    size_t count = 0, i, j;
+    size_t i, j;
     json_t *instance, *peer;
 
-    if (!status || vip_describe(cluster->options.vip, status) < 0)
-        return text_format("any node that is away");
+    if (!status || vip_describe(cluster->options.vip, status) < 0) {
+        set->list = text_format("any node that is away");
+        return;
+    }
     json_array_foreach (json_object_get(status, "instances"), i, instance) {
         json_array_foreach (json_object_get(instance, "peers"), j, peer) {
             const struct node_id node = cluster_read_peer(peer);
-            bool known = cluster_sync_find(&cluster->sync, &node);
-            for (size_t k = 0; k < count; k++)
-                known |= node_is_same(&away[k], &node);
-            if (known || count == MAX_PEERS)
-                continue;
-            away[count++] = node;
-            add_node(&list, &node);
+            if (!cluster_sync_find(&cluster->sync, &node) &&
+                (!state || strcmp(json_text_at(peer, "state"), state) == 0))
+                add_once(set, &node);
         }
     }
-    return list;
+}
+
+struct long_text cluster_list_away(const struct cluster *cluster)
+{
+    struct node_set away = {0};
+
+    add_non_members(cluster, &away, NULL);
+    return away.list;
+}
+
+/* Their adverts arrive, so they live: keepalived, or cplb with the peer channel blocked. */
+static struct long_text list_unheard(const struct cluster *cluster)
+{
+    struct node_set unheard = {0};
+
+    add_non_members(cluster, &unheard, "master");
+    return unheard.list;
+}
+
+static struct long_text list_absent(const struct cluster *cluster)
+{
+    struct node_set absent = {0};
+
+    /* A holder is not away, so it is counted as seen, and left off the list. */
+    add_non_members(cluster, &absent, "master");
+    absent.list = (struct long_text){""};
+    add_non_members(cluster, &absent, NULL);
+    for_each_entry (entry, &cluster->sync.table)
+        if (entry_is_maintenance(entry) && entry->state == ENTRY_ON &&
+            !node_is_same(&cluster->sync.self, &entry->node))
+            add_once(&absent, &entry->node);
+    return absent.list;
 }
 
 static struct long_text find_obstacle(const struct cluster *cluster,
@@ -105,7 +150,9 @@ static size_t count_proxied(const struct cluster *cluster)
 static json_t *describe_left(const struct cluster *cluster, size_t inbound, size_t movable)
 {
     const struct spec *spec = balancer_sources(cluster->options.balancer)->spec;
-    const struct long_text uncounted = cluster_list_flagged(cluster, NODE_UNCOUNTED);
+    const struct long_text uncounted =
+        cluster_list_flagged(cluster, NODE_UNCOUNTED | NODE_MAY_RELAY);
+    const struct long_text unreloaded = cluster_list_flagged(cluster, NODE_NO_RELOAD);
     bool proxies = !spec->disable_load_balancer && spec->external.type == EXTERNAL_NONE;
     size_t own = proxies ? count_proxied(cluster) : cluster->view.flows, all = own + inbound;
     json_t *texts = json_array();
@@ -129,6 +176,11 @@ static json_t *describe_left(const struct cluster *cluster, size_t inbound, size
                                            "to this node's API server are not counted or moved, "
                                            "and will break",
                                            uncounted.text));
+    if (unreloaded.text[0])
+        json_list_add(&texts, json_sprintf("the external balancer on %s may still send new "
+                                           "connections here: cplb.external.reload is not set, so "
+                                           "no reload was confirmed",
+                                           unreloaded.text));
     return texts;
 }
 
@@ -143,9 +195,11 @@ void cluster_answer_progress(const struct cluster *cluster, struct request *requ
 
     for (size_t i = 0; i < cluster->status.load_count; i++)
         movable += cluster->status.loads[i].movable;
-    request_answer(request,
-                   json_pack("{sb ss ss sI so}", "maintenance", cluster_in_maintenance(cluster),
-                             "obstacle", find_obstacle(cluster, &inbound).text, "outdated",
-                             cluster_list_outdated(cluster).text, "movable", (json_int_t)movable,
-                             "left", describe_left(cluster, inbound.connections, movable)));
+    request_answer(
+        request,
+        json_pack("{sb ss ss ss ss sI so}", "maintenance", cluster_in_maintenance(cluster),
+                  "obstacle", find_obstacle(cluster, &inbound).text, "outdated",
+                  cluster_list_outdated(cluster).text, "unheard", list_unheard(cluster).text,
+                  "absent", list_absent(cluster).text, "movable", (json_int_t)movable, "left",
+                  describe_left(cluster, inbound.connections, movable)));
 }

@@ -11,13 +11,14 @@ bool cluster_is_starting(const struct cluster *cluster);
 struct long_text cluster_list_lagging(const struct cluster *cluster);
 /* The members of the first release. */
 struct long_text cluster_list_outdated(const struct cluster *cluster);
-/* The members whose status has that flag. */
-struct long_text cluster_list_flagged(const struct cluster *cluster, enum node_flag flag);
+/* The members whose status has any of those `enum node_flag`. */
+struct long_text cluster_list_flagged(const struct cluster *cluster, unsigned flags);
 /* The known peers that have no session. */
 struct long_text cluster_list_away(const struct cluster *cluster);
 
 /*
  * For `cplb maintenance --wait`: {"maintenance", "obstacle" to a reboot or "", the "outdated"
- * members, how many connections are still "movable", and what is "left", as texts}.
+ * members, the "unheard" holders, the other nodes that are "absent" (in maintenance or away), how
+ * many connections are still "movable", and what is "left", as texts}.
  */
 void cluster_answer_progress(const struct cluster *cluster, struct request *request);

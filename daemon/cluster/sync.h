@@ -31,7 +31,7 @@ struct cluster_sync {
     enum entry_state maintenance; /* this node's; its own word overrules any table */
 
     struct node_id self;
-    bool holds_vip;
+    bool holds_vip, spreads;
     struct cluster_member members[MAX_PEERS]; /* the other nodes that live */
     size_t member_count;
     uint64_t sequence;

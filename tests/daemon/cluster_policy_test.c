@@ -111,6 +111,8 @@ START_TEST(a_node_in_maintenance_serves_only_when_no_other_can)
 {
     usage.items[1].good = usage.items[2].good = false;
     cluster.maintenance = ENTRY_ON;
+    report(0, OWN, 0, 0);
+    report(1, OWN, 0, 0);
     ck_assert(policy_is_out_of_service(&cluster));
     ck_assert_str_eq(drains(), "400");
 
@@ -118,6 +120,31 @@ START_TEST(a_node_in_maintenance_serves_only_when_no_other_can)
     cluster_sync_write(&cluster, (struct cluster_entry){host(3)}, ENTRY_ON);
     ck_assert(!policy_is_out_of_service(&cluster));
     ck_assert_str_eq(drains(), "004");
+}
+
+START_TEST(a_member_without_a_server_does_not_keep_the_last_resort_out)
+{
+    cluster.maintenance = ENTRY_ON;
+    cluster.member_count = 1;
+    report(0, OWN, 0, 0);
+    ck_assert(policy_is_out_of_service(&cluster));
+    cluster.members[0].status.loads[0].in_service = false;
+    ck_assert(!policy_is_out_of_service(&cluster));
+    cluster.members[0].heard = false;
+    ck_assert(policy_is_out_of_service(&cluster));
+}
+
+START_TEST(with_spread_a_members_server_stands_in_though_it_is_not_listed)
+{
+    usage.count = 1;
+    report(0, OWN, 0, 0);
+    drain("192.0.2.11:6443");
+    ck_assert(policy_choose_drains(&cluster, &usage));
+    cluster.spreads = true;
+    ck_assert(!policy_choose_drains(&cluster, &usage));
+    ck_assert_uint_eq(usage.items[0].drains, DRAIN_CLUSTER);
+    drain("192.0.2.12:6443");
+    ck_assert(policy_choose_drains(&cluster, &usage));
 }
 
 START_TEST(a_replacement_needs_a_server_on_another_host)
@@ -193,6 +220,8 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, a_peer_never_drains_the_last_healthy_backend);
     tcase_add_test(tests, two_servers_on_one_host_are_drained_apart);
     tcase_add_test(tests, a_node_in_maintenance_serves_only_when_no_other_can);
+    tcase_add_test(tests, a_member_without_a_server_does_not_keep_the_last_resort_out);
+    tcase_add_test(tests, with_spread_a_members_server_stands_in_though_it_is_not_listed);
     tcase_add_test(tests, a_replacement_needs_a_server_on_another_host);
     tcase_add_test(tests, a_table_full_of_drains_refuses_another);
     tcase_add_test(tests, a_status_has_the_loads_that_fit_and_no_part_of_one_is_taken);
