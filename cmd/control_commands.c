@@ -235,7 +235,9 @@ const struct command cleanup_command = {
     .usage = "[-c FILE]",
     .summary = "Remove whatever a dead daemon left in the kernel",
     .details = "It names each thing that it removes, and refuses while a daemon is running.\n"
-               "Without -c it knows a VIP by the short lifetime that cplb gives it.",
+               "Without -c it knows a VIP by the short lifetime that cplb gives it.\n"
+               "As systemd's ExecStopPost it removes nothing after a crash if the spec has spread\n"
+               "and disableLoadBalancer, since the kernel serves until the restart.",
     .examples = "cplb cleanup\n"
                 "cplb cleanup -c /etc/k0s/k0s.yaml\n",
     .flags = FLAG_CONFIG | FLAG_RUN_DIR,

@@ -32,7 +32,7 @@ static void print_summary(const struct spec *spec)
         printf("  listens on %s\n", ENDPOINT_TEXT(&spec->agent.listen));
     else if (spec->vip_port != spec->api_port)
         printf("  port %u, for API servers on %u\n", spec->vip_port, spec->api_port);
-    if (spec->disable_load_balancer) {
+    if (!spec_uses_backends(spec)) {
         printf("  no load balancing\n");
         return;
     }
@@ -141,8 +141,8 @@ const struct command render_command = {
     .usage = "haproxy|nginx -c FILE",
     .summary = "Print a configuration for HAProxy or nginx",
     .details =
-        "It balances over the spec's backends. With cplb.external, `cplb run` writes the same\n"
-        "text to a file and keeps it in step with discovery.",
+        "It balances over the spec's backends. With cplb.external, `cplb run` writes such a\n"
+        "file and keeps it in step with discovery. With spread, each node's differs.",
     .examples = "cplb render haproxy -c k0s.yaml > /etc/haproxy/haproxy.cfg\n"
                 "cplb render nginx -c k0sctl.yaml\n",
     .flags = FLAG_CONFIG,

@@ -111,6 +111,16 @@ def test_a_strict_firewall_is_found_and_the_fixes_open_it(lab, loader, rules):
     assert of("firewall", findings(lab.c1, spec)) == []
 
 
+def test_with_spread_and_no_balancer_the_extra_ports_and_backends_are_checked(lab):
+    lab.c1.run("nft -f -", stdin="""table inet filter {
+        chain input { type filter hook input priority 0; tcp dport 8132 drop; }
+    }""")
+    lines = findings(lab.c1, make_spec(spread=True, extraPorts=[8132],
+                                       keepalived={"disableLoadBalancer": True}))
+    problem(lines, "firewall", "TCP 8132")
+    assert of("backend", lines)
+
+
 @pytest.mark.parametrize("table, chain, fix", [
     ("firewalld", "filter_IN_my_zone", "--permanent --zone=my_zone --add-port=7445/udp"),
     ("firewalld", "filter_INPUT_POLICIES", "--permanent --add-port=7445/udp"),

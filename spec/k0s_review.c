@@ -147,7 +147,7 @@ static void review_switch(const struct review *review)
     const struct k0s_settings *k0s = review->k0s;
     const char *when = k0s->balancer_enabled ? "once" : "while";
     if (k0s->external_address.host[0] && !k0s->flags.without_reconciler &&
-        !review->spec->disable_load_balancer)
+        spec_uses_backends(review->spec))
         found(review, "spec", "api.externalAddress",
               TEXT("%s its own balancer is off, k0s publishes %s in place of the API servers, so "
                    "discovery cannot find them",
@@ -187,8 +187,8 @@ static void review_konnectivity(const struct review *review)
         dialled.port = k0s->agent_port;
     }
 
-    bool balanced =
-        !spec->disable_load_balancer && settings_have_extra_port(&spec->balance, dialled.port);
+    bool can_balance = !spec->disable_load_balancer || (spec->spread && spec->check_vip);
+    bool balanced = can_balance && settings_have_extra_port(&spec->balance, dialled.port);
     if (!dialled.host[0] && (k0s->in_use || (balanced && seems_meant_for_k0s(k0s))))
         found(review, "konnectivity", "api.externalAddress",
               TEXT("without it, konnectivity's agents all dial one controller, %s", harm),
@@ -198,8 +198,8 @@ static void review_konnectivity(const struct review *review)
               TEXT("konnectivity's agents dial %s, which leads to the holder alone, %s",
                    HOST_PORT_TEXT(&dialled), harm),
               TEXT("%slist %u in cplb.extraPorts%s",
-                   spec->disable_load_balancer ? "drop disableLoadBalancer and " : "", dialled.port,
-                   other_way));
+                   can_balance ? "" : "drop disableLoadBalancer or use cplb.spread, and ",
+                   dialled.port, other_way));
 }
 
 void k0s_review(const struct spec *spec, const struct k0s_settings *k0s, k0s_fault_fn on_fault,

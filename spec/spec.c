@@ -157,9 +157,14 @@ long spec_extra_local_port(const struct spec *spec, size_t index)
     return spec->external.port + EXTRA_PORT_OFFSET + (long)index;
 }
 
+bool spec_uses_backends(const struct spec *spec)
+{
+    return !spec->disable_load_balancer || spec->spread;
+}
+
 bool spec_needs_redirect(const struct spec *spec)
 {
-    return !spec->disable_load_balancer || spec->spread || spec->vip_port != spec->api_port;
+    return spec_uses_backends(spec) || spec->vip_port != spec->api_port;
 }
 
 uint16_t spec_local_port(const struct spec *spec, uint16_t vip_port)

@@ -102,6 +102,8 @@ void spec_sources_free(struct spec_source *sources, size_t count);
 /* Fails, with the reason, for a spec that no daemon may run on. */
 int spec_check_enabled(const struct spec *spec, struct error *error);
 bool spec_has_vip(const struct spec *spec, const struct ip *ip);
+/* Whether backends are discovered and checked, and the extra ports served. */
+bool spec_uses_backends(const struct spec *spec);
 
 /* Whether clients need the redirect. Without a balancer, on the API's port, only a handover does.
  */

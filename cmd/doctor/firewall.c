@@ -187,10 +187,11 @@ static void check_clients(struct doctor *doctor, const struct instance_link *lin
             check_optional_redirect(doctor, packet, &local);
         return;
     }
+    const char *server = port == spec->vip_port ? "API" : "server's";
     packet.translated = local;
     check_packet(doctor, &packet,
                  TEXT("the VIP's port %u, redirected to the %s port (TCP %u),", port,
-                      spec->disable_load_balancer ? "API" : "proxy", packet.translated.port),
+                      spec->disable_load_balancer ? server : "proxy", packet.translated.port),
                  fault);
 }
 
@@ -263,7 +264,7 @@ void doctor_check_firewall(struct doctor *doctor, const struct instance_link *li
 
     struct test_packet packet = packet_on(doctor, family, link->vip_link.ifindex);
     check_clients(doctor, link, packet, spec->vip_port);
-    for (size_t i = 0; !spec->disable_load_balancer && i < spec->balance.extra_port_count; i++)
+    for (size_t i = 0; spec_uses_backends(spec) && i < spec->balance.extra_port_count; i++)
         check_clients(doctor, link, packet, spec->balance.extra_ports[i]);
 
     if (!spec->disable_load_balancer && link->instance == spec->instances)

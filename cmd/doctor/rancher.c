@@ -82,7 +82,7 @@ static void check_ports(const struct rancher_server *server)
                       TEXT("k3s's https-listen-port is %ld, but cplb expects the API on port %u",
                            port, spec->api_port),
                       TEXT("set spec.api.port to %ld", port));
-    if (server->distribution == RKE2 && !spec->disable_load_balancer &&
+    if (server->distribution == RKE2 && spec_uses_backends(spec) &&
         !settings_have_extra_port(&spec->balance, RKE2_SUPERVISOR_PORT))
         doctor_report(server->doctor, WARNING, "installer",
                       TEXT("nodes join RKE2 through port %d, which on the VIP leads to the holder "

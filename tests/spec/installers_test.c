@@ -61,6 +61,8 @@ static const struct {
     {CLUSTER(TWO(FLAGS), GOOD),
      BALANCED "\n" BALANCING("keepalived: {disableLoadBalancer: true}"),
      {"drop disableLoadBalancer"}},
+    {CLUSTER(TWO(FLAGS), GOOD), ON("spread: true, extraPorts: [8132]") "\n" BALANCING(
+                                    "keepalived: {disableLoadBalancer: true}")},
     {CONFIG("api: {" SANS "}, konnectivity: {" EXTERNAL "}", ""), BALANCED},
     {CONFIG("konnectivity: {" EXTERNAL ":8200}", NODE_LOCAL), BALANCED, {"list 8200"}},
 
