@@ -57,12 +57,12 @@ class Installation(ABC):
     def stop(self, machine: Machine) -> None: ...
 
     def remove_controller(self, machine: Machine) -> None:
+        self.follow(machine, "sudo cplb maintenance on")
         self.stop(machine)
         self.cluster.controllers.remove(machine)
-        drain = manual("sudo cplb drain").replace(EXAMPLE_ADDRESS, machine.address)
-        for other in self.cluster.controllers:
-            self.cluster.shell(other, drain)
         self.follow(machine, "sudo kubeadm reset")
+        undrain = manual("sudo cplb undrain").replace(EXAMPLE_ADDRESS, machine.address)
+        self.cluster.shell(self.cluster.controllers[0], undrain)
         self.cluster.kubectl("delete", "node", machine.name)
 
 
