@@ -106,6 +106,9 @@ class Cplb(Cluster):
             # Every namespace shares one table, which closed connections would fill.
             for state in ("time_wait", "close"):
                 host.sysctl(f"net.netfilter.nf_conntrack_tcp_timeout_{state}", 1)
+            # The kernel makes events in all namespaces as soon as another contender listens in one.
+            if "keepalived" not in settings:
+                host.sysctl("net.netfilter.nf_conntrack_events", 0)
             self._setup.start(host)
 
     def balancers(self) -> list[Process]:
