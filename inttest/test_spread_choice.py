@@ -4,14 +4,16 @@ from collections import Counter
 
 import pytest
 
-from inttest.harness import (CONTROLLERS, VIP, Stream, ask_name, endpoint, holds_for, spread,
-                             wait_until)
+from inttest.harness import (CONTROLLERS, VIP, Stream, ask_name, endpoint, holds_for, plan,
+                             spread, wait_until)
 from inttest.harness.spreading import (EXTERNAL_MODES, open_streams, running_daemons,
-                                       spreading_cluster, start_spreading, wait_for_spread)
+                                       spread_spec, spreading_cluster, start_spreading,
+                                       wait_for_spread)
 from inttest.test_rebalance import QUICK, Clients
 from inttest.test_spread import NAMES, assert_all_work, close_all, modes, wait_for_even_shares
 
 EXTRA_PORT = 8132
+SECOND_VIP = "192.0.2.101"
 QUICK_CHECKS = {"interval": "200ms"}
 
 
@@ -225,3 +227,49 @@ def test_a_dead_server_on_a_living_node_fails_no_client_of_the_proxy(lab):
     backup = cluster.others(holder)[0]
     cluster.servers[backup].kill()
     assert {ask_name(lab.client) for _ in range(30)} == NAMES - {backup.name}
+
+
+def test_failover_has_one_server_for_all_instances(lab):
+    other = {"virtualIPs": [plan.cidr(SECOND_VIP)], "authPass": "lab-pass"}
+    cluster = spreading_cluster(lab, instances=[other], algorithm="failover", health=QUICK_CHECKS)
+
+    def sole_server(but=None):
+        def found():
+            seen = names(lab.client) | set(spread(lab.client, SECOND_VIP, count=9))
+            return len(seen) == 1 and but not in seen and seen.pop()
+        return wait_until(found, "one server")
+
+    holder = wait_until_active(cluster)
+    active = sole_server()
+    # Of the new holder's instances, only the first finds connections to go by.
+    streams = open_streams(cluster, lab.client, 6)
+    heir = next(host for host in cluster.others(holder) if host.name != active)
+    cluster.daemons[holder].cli("handover", "--to", heir.address)
+    wait_until_active(cluster)
+    assert sole_server() == active
+    assert_all_work(streams)
+    cluster.servers[getattr(lab, active)].set_readyz(500)
+    sole_server(but=active)
+
+
+@modes("proxy", among=("proxy", "kernel"))
+def test_a_vip_is_added_node_by_node(lab, mode):
+    cluster, holder = start_spreading(lab, mode)
+    for count, host in enumerate([holder, *cluster.others(holder)], 1):
+        cluster.daemons[host].reload(spread_spec(host, mode, VIP, SECOND_VIP))
+        wait_until(lambda: holder.has_address(SECOND_VIP))
+        wait_until(lambda: len(spread(lab.client, SECOND_VIP, count=9)) == count,
+                   f"{count} nodes to serve it")
+
+
+@modes("kernel", among=("kernel", "haproxy"))
+def test_a_node_without_conntracks_events_gets_no_share(lab, mode):
+    lab.c3.sysctl("net.netfilter.nf_conntrack_events", 0)
+    cluster = spreading_cluster(lab, mode)
+    if cluster.settle() is lab.c3:
+        cluster.daemons[lab.c3].cli("handover", "--force")
+    holder = cluster.daemons[cluster.wait_for_holder(among=[lab.c1, lab.c2])]
+    wait_until(lambda: f"to 2 of 3 controllers; not to {lab.c3.address}: it has spread off, or "
+                       "cannot use it" in holder.status()["spread"]["cause"])
+    assert "conntrack does not tell" in cluster.daemons[lab.c3].status()["spread"]["cause"]
+    wait_for_even_shares(lab.client, NAMES - {"c3"} if mode == "kernel" else NAMES)
