@@ -43,6 +43,8 @@ enum {
     /* The previous holder has handshakes that it has not reported yet, and gets more until the last
      * neighbour has heard the repeated announcement. */
     INHERIT_FOR = 10000,
+    /* Until that ends no client is reset, so a death must end it before the tickles do. */
+    INHERIT_AFTER_DEATH = 500,
     SILENCE = 3500,
     FORWARD_DELAY = 100,
     HURRY_FOR = 1000,
@@ -348,6 +350,8 @@ static void end_replica(struct sync *sync, struct replica *replica, enum replica
     if (is_served(replica) && sync->holds_vip) {
         replica->was_forwarded = replica->epoch != NO_EPOCH;
         start_tickles(replica, true, false);
+        if (sync->spread && ip_is_set(&sync->previous))
+            sync->inherit_until = MIN(sync->inherit_until, now + INHERIT_AFTER_DEATH);
     }
     replica->state = state;
     reconcile(sync, now);

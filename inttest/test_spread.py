@@ -97,6 +97,17 @@ def test_a_power_cut_on_debians_kernels(lab, release):
         close_all(streams)
 
 
+@modes("proxy", among=("proxy", "kernel"))
+def test_a_power_cut_soon_after_a_handover_wakes_that_servers_clients(lab, mode):
+    cluster, first = start_spreading(lab, mode)
+    streams = open_streams(cluster, lab.client, 9)
+    cluster.daemons[first].cli("handover")
+    second = cluster.wait_for_holder()
+    third, = set(cluster.hosts) - {first, second}
+    third.power_cut()
+    assert_only_lost(streams, third, timeout=8)
+
+
 @modes("kernel")
 def test_busy_connections_live_through_the_holders_power_cut_and_return(lab, mode):
     cluster, holder = start_spreading(lab, mode)

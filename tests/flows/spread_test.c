@@ -180,6 +180,20 @@ START_TEST(unknown_packets_go_to_an_orphaned_holder_for_its_lease)
     ck_assert_int_eq(network->nodes[B].unknown_via[0] - 1, NOBODY);
 }
 
+START_TEST(a_death_soon_after_a_handover_wakes_its_clients)
+{
+    note(C, FLOW, true, SECONDS(1));
+    network_hand_over(network, B);
+    network_run(network, SECONDS(1));
+    network_crash(network, C);
+    network_declare_gone(network, C);
+    network_run(network, 600);
+    ck_assert_int_eq(network->nodes[B].unknown_via[0] - 1, NOBODY);
+    unsigned unanswered = network->nodes[B].tickles[FLOW];
+    network_run(network, 400);
+    ck_assert_uint_gt(network->nodes[B].tickles[FLOW], unanswered);
+}
+
 START_TEST(a_tuple_that_the_dead_holder_reused_is_not_sent_to_its_earlier_node)
 {
     note(C, FLOW, true, SECONDS(1));
@@ -220,5 +234,6 @@ void add_tests(TCase *tests)
     tcase_add_test(tests, an_orphan_is_still_one_after_an_upgrade);
     tcase_add_test(tests, a_holder_that_restarts_before_the_vip_has_moved_leaves_no_gap);
     tcase_add_test(tests, unknown_packets_go_to_an_orphaned_holder_for_its_lease);
+    tcase_add_test(tests, a_death_soon_after_a_handover_wakes_its_clients);
     tcase_add_test(tests, a_restarted_daemon_claims_what_lives_without_a_gap);
 }

@@ -9,7 +9,7 @@
 
 #include <stdlib.h>
 
-enum { SEEDS = 30, EVENTS = 25 };
+enum { SEEDS = 50, EVENTS = 25 };
 /* By then every node has heard of a flow, or of a drain, despite the loss. */
 enum { REPORTED_WITHIN = SECONDS(3), WOKEN_WITHIN = SECONDS(15) };
 
