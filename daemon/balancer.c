@@ -256,6 +256,7 @@ static int prepare_proxy(struct balancer *balancer, const json_t *saved, struct 
         .virtual_ips = next->own.virtual_ips,
         .virtual_ip_count = next->own.virtual_ip_count,
         .balance = next->spec->balance,
+        .spread = next->spec->spread,
     };
     const struct proxy_events events = {
         .context = balancer->options.context,

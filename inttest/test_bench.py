@@ -116,14 +116,14 @@ def test_many_instances_get_a_row_in_the_page(tmp_path, monkeypatch, setup, brok
 
 
 def test_clusters_take_turns_at_a_load():
-    done = run("cluster", "--rounds=1", "--untuned", "--loads", "requests",
-               "--contenders", "spread", "kernel", "nginx", "direct", "multipath")
+    done = run("cluster", "--rounds=1", "--untuned", "--loads", "requests", "--parts", "tracked",
+               "--contenders", "spread", "kernel", "nginx", "direct", "multipath", "steering")
     assert done.returncode == 0, done.stderr
     figures, _ = tables(done.stdout)
     assert list(figures) == ["requests, per CPU second", "requests, per second"]
     for row in figures.values():
         assert list(row)[1:] == ["spread", "spread, no proxy", "nginx", "no balancer",
-                                 "no balancer, multipath"]
+                                 "no balancer, multipath", "steering alone"]
         assert all(row.values())
     assert len(re.findall(r"\dx; [^|]*: (met|missed)", done.stdout)) == 2
 
@@ -144,7 +144,7 @@ def test_a_cluster_that_cannot_hold_the_connections_is_reported():
 def test_the_clusters_targets_are_judged_and_recorded(tmp_path, monkeypatch):
     work = {"spread": [11, 9, 10], "HAProxy": [10, 8, 5], "nginx": [5, 10, 10],
             "spread, no proxy": [85, 85, 90], "no spread": [1, 1, 1], "no balancer": [100] * 3,
-            "no balancer, multipath": [90] * 3}
+            "no balancer, multipath": [90] * 3, "steering alone": [88] * 3}
 
     def measure(part, *_):
         table = Table(cluster.TITLES[part])
@@ -158,8 +158,8 @@ def test_the_clusters_targets_are_judged_and_recorded(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["bench", "--record"])
     assert cluster.main() == 0
 
-    for page, part in ((cluster.PAGE, "throughput"), (cluster.PAGE, "many"),
-                       (cluster.README, "throughput")):
+    for page, part in ((cluster.PAGE, "throughput"), (cluster.PAGE, "tracked"),
+                       (cluster.PAGE, "many"), (cluster.README, "throughput")):
         place = page.read_text().partition(f"<!-- {cluster.TITLES[part]} -->\n")[2]
         _, ratios = tables(place.partition("<!-- end -->")[0])
         assert [list(row.values())[1:3] for title, row in ratios.items() if "CPU" in title] == [

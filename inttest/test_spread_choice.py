@@ -1,5 +1,6 @@
 """With spread, the ways to choose a backend keep their meaning across the cluster."""
 
+import os
 from collections import Counter
 
 import pytest
@@ -273,3 +274,11 @@ def test_a_node_without_conntracks_events_gets_no_share(lab, mode):
                        "cannot use it" in holder.status()["spread"]["cause"])
     assert "conntrack does not tell" in cluster.daemons[lab.c3].status()["spread"]["cause"]
     wait_for_even_shares(lab.client, NAMES - {"c3"} if mode == "kernel" else NAMES)
+
+
+def test_a_node_that_spreads_has_a_worker_for_every_two_cores(lab):
+    daemon = lab.daemon(lab.c1, spread_spec(lab.c1))
+    cores = len(os.sched_getaffinity(0))
+    assert daemon.status()["proxy"]["workers"] == min((cores + 1) // 2, 4)
+    daemon.reload(spread_spec(lab.c1, spread=False))
+    assert daemon.status()["proxy"]["workers"] == min(cores, 4)

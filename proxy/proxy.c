@@ -48,14 +48,15 @@ struct proxy {
     struct lost_flows lost; /* empty while the workers are not running */
 };
 
-static size_t worker_count(const struct balance_settings *settings)
+/* A share of the clients goes to fewer workers, which then find more to do each time they wake. */
+static size_t worker_count(const struct proxy_settings *settings)
 {
-    if (settings->workers > 0)
-        return MIN(settings->workers, MAX_WORKERS);
+    if (settings->balance.workers > 0)
+        return MIN(settings->balance.workers, MAX_WORKERS);
     cpu_set_t cores;
     if (sched_getaffinity(0, sizeof(cores), &cores) < 0)
         return DEFAULT_MAX_WORKERS;
-    int count = CPU_COUNT(&cores);
+    int count = settings->spread ? (CPU_COUNT(&cores) + 1) / 2 : CPU_COUNT(&cores);
     return MIN(count, DEFAULT_MAX_WORKERS);
 }
 
@@ -113,7 +114,7 @@ static int prepare(struct proxy *proxy, const struct proxy_settings *settings, s
         .worker.extra_port_count = balance->extra_port_count,
         .worker.virtual_ip_count = settings->virtual_ip_count,
         .worker.virtual_ips = calloc(settings->virtual_ip_count + 1, sizeof(struct ip)),
-        .worker_count = worker_count(balance),
+        .worker_count = worker_count(settings),
         .max_connections = balance->max_connections,
         .algorithm = balance->algorithm,
     };

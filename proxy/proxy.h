@@ -21,6 +21,7 @@ struct proxy_settings {
     const struct ip *virtual_ips;
     size_t virtual_ip_count;
     struct balance_settings balance;
+    bool spread; /* it carries only this node's share of the clients */
 };
 
 struct proxy_events {

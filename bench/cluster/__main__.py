@@ -14,12 +14,13 @@ from bench.proxy.report import machine, record
 from inttest.harness import ROOT
 
 from . import many, report, stand
-from .clusters import (DIRECT, HOLDER, KERNEL, MULTIPATH, SPREAD, Cluster, Cplb, Direct, Keepalived,
-                       Multipath)
+from .clusters import (DIRECT, HOLDER, KERNEL, MULTIPATH, SPREAD, STEERING, Cluster, Cplb, Direct,
+                       Keepalived, Multipath, Steering)
 from .loads import LOADS
 
 PAGE, README = ROOT / "docs" / "performance.md", ROOT / "README.md"
-TITLES = {"throughput": "The whole cluster", "many": "Many open connections"}
+TITLES = {"throughput": "The whole cluster", "tracked": "With conntrack on every controller",
+          "many": "Many open connections"}
 
 # By the name that selects it: its column's heading, and how to make it.
 BUILDS: dict[str, tuple[str, Callable[..., Cluster]]] = {
@@ -29,7 +30,8 @@ BUILDS: dict[str, tuple[str, Callable[..., Cluster]]] = {
 }
 CONTENDERS: dict[str, tuple[str, Callable[..., Cluster]]] = {
     **BUILDS, **{peer.lower(): (peer, Keepalived) for peer in PEERS},
-    "direct": (DIRECT, Direct), "multipath": (MULTIPATH, Multipath)}
+    "direct": (DIRECT, Direct), "multipath": (MULTIPATH, Multipath),
+    "steering": (STEERING, Steering)}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -37,9 +39,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--loads", nargs="+", choices=LOADS, default=list(LOADS))
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS),
                         help="kernel is spread without the proxy, holder is cplb without spread, "
-                             "and direct and multipath have no balancer")
+                             "and direct, multipath and steering have no balancer")
     parser.add_argument("--parts", nargs="+", choices=TITLES,
-                        help="default: both, or throughput if loads or contenders are chosen")
+                        help="default: all, or throughput if loads or contenders are chosen")
     parser.add_argument("--rounds", type=int, default=7, metavar="N", help="default: %(default)s")
     parser.add_argument("--connections", type=int, default=50000, metavar="N",
                         help="how many are open in the part 'many'; default: %(default)s")
@@ -91,7 +93,7 @@ def measure(part: str, plan: stand.Plan, arguments: argparse.Namespace) -> Table
     elif arguments.sustain:
         stand.sustain(plan, table, arguments.sustain)
     else:
-        stand.throughput(plan, table)
+        stand.throughput(plan, table, tracked=part == "tracked")
     return table
 
 

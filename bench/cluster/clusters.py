@@ -16,7 +16,8 @@ from bench.proxy.web import WebServer
 from inttest.harness import API_PORT, VIP, Lab, NamespaceHost, Process, wait_until
 
 SPREAD, KERNEL, HOLDER = "spread", "spread, no proxy", "no spread"
-DIRECT, MULTIPATH = "no balancer", "no balancer, multipath"
+DIRECT, MULTIPATH, STEERING = "no balancer", "no balancer, multipath", "steering alone"
+EVENTS = "net.netfilter.nf_conntrack_events"
 
 
 @dataclass
@@ -35,6 +36,12 @@ class Cluster(ABC):
         self.hosts = lab.controllers
         for host in (lab.client, *self.hosts):
             allow_churn(host)
+        for host in self.hosts:
+            # Every namespace shares one table, which closed connections would fill.
+            for state in ("time_wait", "close"):
+                host.sysctl(f"net.netfilter.nf_conntrack_tcp_timeout_{state}", 1)
+            # The kernel makes events in all namespaces once another contender listens in one.
+            host.sysctl(EVENTS, 0)
         self.servers = [WebServer(host, API_PORT) for host in self.hosts]
 
     @abstractmethod
@@ -44,6 +51,12 @@ class Cluster(ABC):
     @abstractmethod
     def settle(self) -> NamespaceHost | None:
         """Waits until it serves as its name says, and returns the holder."""
+
+    def track_connections(self) -> None:
+        """As kube-proxy or a firewall has a controller do."""
+        for host in self.hosts:
+            host.run("nft -f -", stdin="table ip tracking { chain input { "
+                     "type filter hook input priority 0; ct state established accept; }; }")
 
     def claims(self) -> int:
         """How often a node has taken the VIP."""
@@ -98,17 +111,32 @@ class Multipath(Direct):
         return Cluster.entrant(self)
 
 
+class Steering(Direct):
+    """The least that any holder could do: one hash at ingress, with no conntrack and no daemon."""
+
+    def __init__(self, lab: Lab, name: str) -> None:
+        super().__init__(lab, name)
+        holder, *others = self.hosts
+        for host in self.hosts:
+            host.ip(f"address add {VIP}/32 dev lo")
+        lab.client.ip(f"route add {VIP}/32 via {holder.address}")
+        rules = "".join(f"ip daddr {VIP} jhash tcp sport mod {len(self.hosts)} seed 1 == {number} "
+                        f"fwd ip to {host.address} device eth0; "
+                        for number, host in enumerate(others))
+        holder.run("nft -f -", stdin="table netdev steering { chain ingress { "
+                   f"type filter hook ingress device eth0 priority 0; {rules}}}; }}")
+
+    def entrant(self) -> Entrant:
+        return Cluster.entrant(self)
+
+
 class Cplb(Cluster):
     def __init__(self, lab: Lab, name: str, binary: Path | None = None, **settings: Any) -> None:
         super().__init__(lab, name)
         self._setup = setups.Cplb(lab, None, binary, **settings)
         for host in self.hosts:
-            # Every namespace shares one table, which closed connections would fill.
-            for state in ("time_wait", "close"):
-                host.sysctl(f"net.netfilter.nf_conntrack_tcp_timeout_{state}", 1)
-            # The kernel makes events in all namespaces as soon as another contender listens in one.
-            if "keepalived" not in settings:
-                host.sysctl("net.netfilter.nf_conntrack_events", 0)
+            if "keepalived" in settings:
+                host.sysctl(EVENTS, 1)
             self._setup.start(host)
 
     def balancers(self) -> list[Process]:

@@ -14,7 +14,7 @@ from bench.proxy.contenders import DESCRIPTORS
 from bench.proxy.figures import Table
 from inttest.harness import ROOT, plan as addresses
 
-from .clusters import DIRECT, KERNEL, MULTIPATH, Entrant
+from .clusters import DIRECT, KERNEL, MULTIPATH, STEERING, Entrant
 from .idle_clients import Fate
 from .loads import LOADS
 from .stand import Plan, started
@@ -70,7 +70,7 @@ def _open(crowds: list[IdleClients], wanted: int, table: Table) -> list[IdleClie
     kernel = table.plain("the kernel's, with clients and backends", "bytes")
     full = []
     # First those without a proxy, whose figures the clearing of refused connections would spoil.
-    first = (DIRECT, MULTIPATH, KERNEL)
+    first = (DIRECT, MULTIPATH, STEERING, KERNEL)
     for crowd in sorted(crowds, key=lambda each: not each.entrant.name.endswith(first)):
         name, pids = crowd.entrant.name, crowd.entrant.cluster.balancer_pids()
         own_before, kernel_before = usage.memory(pids, "Anonymous"), usage.kernel_memory()

@@ -6,7 +6,7 @@ from statistics import median
 from bench.proxy import report
 from bench.proxy.figures import VERSUS, Figure, Table
 
-from .clusters import DIRECT, KERNEL, MULTIPATH, SPREAD
+from .clusters import DIRECT, KERNEL, SPREAD, STEERING
 from .loads import LOADS
 
 # The least share of no balancer's work per CPU second that spread is to reach without its proxy.
@@ -40,8 +40,8 @@ def _ratios(table: Table, names: Sequence[str]) -> list[str]:
     compared = Table(table.title, [figure for figure in table if figure.compared])
     columns = {f"{SPREAD}, to the better peer": [_with_proxy(figure) for figure in compared],
                f"{KERNEL}, to {DIRECT}": [_without_proxy(figure) for figure in compared],
-               f"{KERNEL}, to multipath": [report.ratio(figure.advantages(MULTIPATH, KERNEL))
-                                           for figure in compared]}
+               f"{STEERING}, to {DIRECT}": [report.ratio(figure.advantages(DIRECT, STEERING))
+                                            for figure in compared]}
     for name in names:
         columns[f"{name}, to {VERSUS}"] = [report.ratio(figure.advantages(other_build(name), name))
                                            for figure in compared]

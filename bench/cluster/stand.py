@@ -83,8 +83,10 @@ def started(plan: Plan) -> Iterator[Stand]:
         yield Stand(plan, clusters)
 
 
-def throughput(plan: Plan, table: Table) -> None:
+def throughput(plan: Plan, table: Table, tracked: bool) -> None:
     with started(plan) as stand:
+        for cluster in stand.clusters if tracked else ():
+            cluster.track_connections()
         for load in plan.loads:
             with stand.entrants(load, table) as entrants:
                 stand.compare(entrants, load, table, plan.rounds)
