@@ -158,10 +158,14 @@ def test_the_clusters_targets_are_judged_and_recorded(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["bench", "--record"])
     assert cluster.main() == 0
 
-    for page, part in ((cluster.PAGE, "throughput"), (cluster.PAGE, "tracked"),
-                       (cluster.PAGE, "many"), (cluster.README, "throughput")):
+    def recorded(page, part):
         place = page.read_text().partition(f"<!-- {cluster.TITLES[part]} -->\n")[2]
-        _, ratios = tables(place.partition("<!-- end -->")[0])
+        return tables(place.partition("<!-- end -->")[0])
+
+    summary, = recorded(cluster.README, "throughput")
+    assert [row["no balancer"] for row in summary.values()] == ["100"] * 3
+    for part in cluster.TITLES:
+        _, ratios = recorded(cluster.PAGE, part)
         assert [list(row.values())[1:3] for title, row in ratios.items() if "CPU" in title] == [
             ["1.10x; above 1: met", "0.85x; at least 0.9: missed"],
             ["0.90x; above 1: missed", "0.85x; at least 0.8: met"],

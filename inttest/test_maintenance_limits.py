@@ -4,7 +4,7 @@ import pytest
 
 from inttest.harness import (API_PORT, ask_name, endpoint, holds_for, make_spec, spread,
                              wait_until)
-from inttest.spreading import start_spreading
+from inttest.harness.spreading import start_spreading
 from inttest.test_compatibility import new, old, start_cluster, upgrade  # noqa: F401
 from inttest.test_external import Balancer
 

@@ -6,7 +6,7 @@ from statistics import median
 from bench.proxy import report
 from bench.proxy.figures import VERSUS, Figure, Table
 
-from .clusters import DIRECT, KERNEL, SPREAD, STEERING
+from .clusters import DIRECT, KERNEL, MULTIPATH, SPREAD, STEERING
 from .loads import LOADS
 
 # The least share of no balancer's work per CPU second that spread is to reach without its proxy.
@@ -57,8 +57,8 @@ def markdown(table: Table, names: Sequence[str]) -> str:
 
 
 def summary(table: Table, names: Sequence[str]) -> str:
-    """For the README: the medians per CPU second, and the targets."""
+    """For the README: the medians per CPU second."""
     headlines = Table(table.title, [figure for figure in table if figure.headline])
-    medians = {name: [report.number(figure.median(name)) for figure in headlines] for name in names}
-    return "\n\n".join([report.layout(report.figure_columns(headlines, []) | medians),
-                        *_ratios(headlines, names)])
+    medians = {name: [report.number(figure.median(name)) for figure in headlines] for name in names
+               if name not in (MULTIPATH, STEERING)}
+    return report.layout(report.figure_columns(headlines, []) | medians)
