@@ -528,6 +528,11 @@ bool balancer_is_reloading(const struct balancer *balancer)
     return balancer->current.external && !external_is_current(balancer->current.external);
 }
 
+bool balancer_reload_fails(const struct balancer *balancer)
+{
+    return balancer->current.external && external_has_failed(balancer->current.external);
+}
+
 size_t balancer_count_resumable(struct balancer *balancer, const struct endpoint *backend,
                                 bool only_vips)
 {

@@ -62,6 +62,7 @@ struct pool *balancer_pool(struct balancer *balancer);
 void balancer_note_drains(struct balancer *balancer);
 /* Whether an external balancer has yet to load the latest backends. */
 bool balancer_is_reloading(const struct balancer *balancer);
+bool balancer_reload_fails(const struct balancer *balancer);
 /* As proxy_count_resumable. */
 size_t balancer_count_resumable(struct balancer *balancer, const struct endpoint *backend,
                                 bool only_vips);

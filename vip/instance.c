@@ -146,6 +146,12 @@ static struct mac mac_of(const struct vip_instance *instance, const struct ip *n
     return (struct mac){0};
 }
 
+bool vip_config_knows_flows(const struct vip_config *config)
+{
+    int result = conntrack_watch_check(config->parts->conntrack);
+    return result == 0 || result == -EINPROGRESS;
+}
+
 static size_t describe_rules(const struct vip_instance *instance, struct nft_vip *vips)
 {
     const struct address_report *report = &instance->report;

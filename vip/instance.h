@@ -134,6 +134,8 @@ void vip_config_adopt(struct vip_config *config, struct vip_config *old);
 /* NULL if there is none. */
 struct vip_instance *vip_config_find(struct vip_config *config,
                                      const struct instance_settings *settings);
+/* Whether this node learns of its connections. Else a holder would soon forget where they are. */
+bool vip_config_knows_flows(const struct vip_config *config);
 /* Tells nft/ what the instances need now, as each run does. */
 int vip_config_publish_rules(struct vip_config *config);
 

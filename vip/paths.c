@@ -11,7 +11,6 @@
 #include "base/text.h"
 #include "paths/syn.h"
 #include "paths/table.h"
-#include "vip/spread.h"
 #include "vrrp/reach.h"
 
 #include <errno.h>
@@ -105,7 +104,7 @@ static void take_view(const struct paths *paths, const struct vip_instance *inst
     *view = (struct path_view){
         .target.mac = report->vip_link.mac,
         .target.spreads = config->redirect.spread && !report->arrival.peers_elsewhere &&
-                          spread_can_report(config),
+                          vip_config_knows_flows(config),
         .interval = paths->interval,
         .phase = paths->interval * (instance - config->items) / (msec_t)config->instances.count,
         .holds_vip = instance->master,

@@ -21,12 +21,6 @@ struct spread {
 
 /* The tables' inputs */
 
-bool spread_can_report(const struct vip_config *config)
-{
-    int result = conntrack_watch_check(config->parts->conntrack);
-    return result == 0 || result == -EINPROGRESS;
-}
-
 /* Under `failover` the first instance chooses the active node, and the others follow it. */
 static bool defers(const struct vip_instance *instance)
 {
@@ -59,7 +53,7 @@ static void take_view(const struct spread *spread, const struct vip_instance *in
     bool failed_before = view->rules_fail;
 
     *view = (struct spread_view){
-        .spreads = config->redirect.spread && spread_can_report(config),
+        .spreads = config->redirect.spread && vip_config_knows_flows(config),
         .holds = instance->master,
         .has_balancer = config->balances,
         .would_serve = vrrp_would_serve(instance->vrrp),

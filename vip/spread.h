@@ -21,5 +21,3 @@ void spread_pause(struct spread *spread);
 bool spread_is_steered_here(const struct spread *spread);
 /* Without a balancer, a node is no better than its own API server. */
 bool spread_lacks_server(const struct spread *spread);
-/* Whether this node learns of its connections. Else the holder would soon forget where they are. */
-bool spread_can_report(const struct vip_config *config);

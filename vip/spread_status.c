@@ -2,7 +2,6 @@
 
 #include "base/events.h"
 #include "base/text.h"
-#include "vip/spread.h"
 
 #include <errno.h>
 
@@ -106,7 +105,7 @@ static struct spread_verdict judge_instance(const struct vip_instance *instance)
                    : (struct spread_verdict){false, {"it needs cplb.spread and failover.checkVIP"}};
     if (instance->report.arrival.peers_elsewhere)
         return (struct spread_verdict){false, {"this node has no address on the VIP's interface"}};
-    if (!spread_can_report(instance->config))
+    if (!vip_config_knows_flows(instance->config))
         return (struct spread_verdict){false,
                                        {"conntrack does not tell of this node's connections"}};
     if (!table)

@@ -4,11 +4,12 @@
 #include "base/events.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "daemon/cluster/progress.h"
 #include "daemon/cluster/record.h"
 #include "vip/node_channel.h"
 
 #include <stdlib.h>
+
+enum { START_TIME = 1500 }; /* a peer that is not heard is written to once a second */
 
 #define SPARED_WARNING "cluster/spared"
 #define HOLDING_WARNING "cluster/holding"
@@ -84,6 +85,11 @@ static void on_merged(void *context, const struct cluster_entry *entry, enum ent
     /* An undrain that the first release was never told of may be older than its own drain. */
     if (!entry_is_maintenance(entry) && entry->state == ENTRY_OFF && !cluster->catching_up)
         cluster_end_local_drain(cluster, entry);
+}
+
+bool cluster_is_starting(const struct cluster *cluster)
+{
+    return clock_now() - cluster->started_at < START_TIME;
 }
 
 static bool has_caught_up(const struct cluster *cluster)
@@ -232,8 +238,9 @@ static void update_status(struct cluster *cluster, msec_t now)
     bool relays = external && (cluster->view.flows > 0 || cluster->view.holds_vip);
 
     cluster->reloading = cluster->reloading && balancer_is_reloading(cluster->options.balancer);
-    /* The balancer of a node that is out of service has no clients to send anywhere. */
-    bool reloading = cluster->reloading && !policy_is_out_of_service(&cluster->sync);
+    /* A broken balancer must not keep its node from going out of service. */
+    bool reloading = cluster->reloading && !(policy_is_out_of_service(&cluster->sync) &&
+                                             balancer_reload_fails(cluster->options.balancer));
     cluster->status.flags = (json_file_is_stored(cluster->file) ? 0 : NODE_UNSTORED) |
                             (reloading ? NODE_RELOADING : 0) |
                             (cluster->spared ? NODE_LAST_RESORT : 0) |

@@ -68,3 +68,5 @@ void cluster_log_entry(const struct cluster_entry *entry, enum entry_state befor
                        const struct ip *sender);
 /* Ends the drain that `cplb drain` made here of what the entry names. */
 void cluster_end_local_drain(struct cluster *cluster, const struct cluster_entry *entry);
+/* Until then the members may not have been heard. */
+bool cluster_is_starting(const struct cluster *cluster);

@@ -3,13 +3,6 @@
 #include "base/json.h"
 #include "daemon/cluster/status.h"
 
-enum { START_TIME = 1500 }; /* a peer that is not heard is written to once a second */
-
-bool cluster_is_starting(const struct cluster *cluster)
-{
-    return clock_now() - cluster->started_at < START_TIME;
-}
-
 static void add_node(struct long_text *list, const struct node_id *node)
 {
     *list = text_format("%s%s%s", list->text, list->text[0] ? ", " : "", IP_TEXT(&node->address));

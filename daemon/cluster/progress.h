@@ -5,8 +5,6 @@
 #include "daemon/cluster/cluster.h"
 #include "daemon/control.h"
 
-/* Until then the members may not have been heard. */
-bool cluster_is_starting(const struct cluster *cluster);
 /* The members of this release that do not have this node's table in force yet; "" if none. */
 struct long_text cluster_list_lagging(const struct cluster *cluster);
 /* The members of the first release. */

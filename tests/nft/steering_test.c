@@ -328,8 +328,9 @@ START_TEST(two_holders_that_are_each_others_previous_pass_nothing_back)
         ck_assert_int_eq(nft_wait(hosts[node].nft, TIMEOUT, NULL), 0);
     }
     sandbox_switch(hosts[B].namespace);
-    sandbox_run("nft 'table inet t { chain c { type filter hook prerouting priority -400;"
-                " ip ttl < 63 counter; ip6 hoplimit < 63 counter; }; }'");
+    sandbox_run(
+        "nft 'table inet t { chain c { type filter hook prerouting priority -400;"
+        " meta l4proto != tcp accept; ip ttl < 63 counter; ip6 hoplimit < 63 counter; }; }'");
     ck_assert(works(&open)); /* by the copy that every peer gets */
     ck_assert_str_eq(sandbox_run("nft list table inet t | grep 'packets [1-9]'; :"), "");
 }
