@@ -18,16 +18,16 @@ struct port_weight {
 struct offer {
     msec_t made_at; /* on the sender's clock, to put its offers in order */
     msec_t lease;   /* for which its kernel serves on without its daemon, or 0 */
-    struct port_weight ports[SPREAD_MAX_PORTS];
     size_t port_count;
+    struct port_weight ports[SPREAD_MAX_PORTS];
     bool wants_offer; /* the sender has none from the receiver */
     bool refilling;
 
     /* A holder's, about the receiver. */
     bool holds;
-    enum steering_path path;
     bool takes_api; /* it is among those that get new connections to the API port */
     bool steered;   /* the holder's kernel may send it a new connection to any port */
+    enum steering_path path;
 };
 
 /* 0 for a port that it lacks. */
