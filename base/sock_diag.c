@@ -21,8 +21,8 @@ static int open_socket(void)
  * Where no socket has both ends, the kernel takes the one that listens on the port instead. So the
  * request is left with the cookie of the socket that was found, and can then mean no other.
  */
-static bool find(int fd, struct diag_request *request, const struct endpoint *local,
-                 const struct endpoint *remote)
+static enum sock_presence find(int fd, struct diag_request *request, const struct endpoint *local,
+                               const struct endpoint *remote)
 {
     struct {
         struct nlmsghdr header;
@@ -40,13 +40,15 @@ static bool find(int fd, struct diag_request *request, const struct endpoint *lo
 
     if (fd < 0 || send(fd, request, sizeof(*request), 0) < 0 ||
         recv(fd, &answer, sizeof(answer), 0) != sizeof(answer) ||
-        answer.header.nlmsg_type != SOCK_DIAG_BY_FAMILY || answer.found.idiag_state == TCP_LISTEN)
-        return false;
+        answer.header.nlmsg_type != SOCK_DIAG_BY_FAMILY)
+        return SOCKET_UNKNOWN;
+    if (answer.found.idiag_state == TCP_LISTEN)
+        return SOCKET_GONE;
     memcpy(id->idiag_cookie, answer.found.id.idiag_cookie, sizeof(id->idiag_cookie));
-    return true;
+    return SOCKET_EXISTS;
 }
 
-bool sock_diag_exists(const struct endpoint *local, const struct endpoint *remote)
+enum sock_presence sock_diag_find(const struct endpoint *local, const struct endpoint *remote)
 {
     struct diag_request request;
     AUTO_CLOSE int fd = open_socket();
@@ -57,7 +59,7 @@ void sock_diag_destroy(const struct endpoint *local, const struct endpoint *remo
 {
     struct diag_request request;
     AUTO_CLOSE int fd = open_socket();
-    if (!find(fd, &request, local, remote))
+    if (find(fd, &request, local, remote) != SOCKET_EXISTS)
         return;
     request.header.nlmsg_type = SOCK_DESTROY;
     send(fd, &request, sizeof(request), 0);

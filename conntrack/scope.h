@@ -8,7 +8,7 @@ enum { MAX_SCOPE_VIPS = MAX_INSTANCES * MAX_VIRTUAL_IPS };
 struct conntrack_vip {
     struct ip address;
     struct ip target; /* the local address that it is translated to */
-    bool held;
+    bool held, in_vrf;
 };
 
 /* With room for as many again, which a reload has dropped and open connections still use. */

@@ -7,6 +7,8 @@
 #include <linux/netfilter/nf_conntrack_common.h>
 #include <linux/netfilter/nf_conntrack_tcp.h>
 
+enum { SETTLED_AFTER = SECONDS(10), LOOKUPS_PER_DUMP = 4096 };
+
 static bool is_used(const struct conntrack_table *table, uint32_t index)
 {
     return ip_is_set(&table->set.entries[index].flow.client.ip);
@@ -58,7 +60,24 @@ static bool is_served_here(const struct conntrack_table *table, const struct con
         return false;
     if (!conntrack_is_bound(entry))
         return ip_equal(&entry->translated.service.ip, &vip->target);
-    return vip->held && (!dumped || table->has_socket(&entry->translated));
+    return vip->held && (!dumped || table->find_socket(&entry->translated) == SOCKET_EXISTS);
+}
+
+/* A socket can end without a packet that conntrack sees, and its entry then stays for days. */
+static bool has_lost_socket(const struct conntrack_table *table,
+                            const struct conntrack_entry *entry)
+{
+    const struct conntrack_vip *vip = find_vip(table->scope, &entry->original.service.ip);
+    return vip && !vip->in_vrf && entry->state >= TCP_CONNTRACK_ESTABLISHED &&
+           table->find_socket(&entry->translated) == SOCKET_GONE;
+}
+
+/* Not a young one, which may wait for room in the accept queue. In a large table they take turns.
+ */
+static bool is_due_for_lookup(const struct conntrack_table *table, uint32_t index, msec_t now)
+{
+    return now - table->slots[index].since >= SETTLED_AFTER &&
+           (index + table->dump) % (1 + table->set.end / LOOKUPS_PER_DUMP) == 0;
 }
 
 static void close_at(struct conntrack_table *table, uint32_t index)
@@ -80,12 +99,14 @@ static void take(struct conntrack_table *table, const struct conntrack_entry *en
     }
     if (known) {
         table->slots[index].dump = table->dump;
+        if (dumped && is_due_for_lookup(table, index, now) && has_lost_socket(table, entry))
+            close_at(table, index);
         return;
     }
 
     if (index != NO_INDEX)
         close_at(table, index);
-    if (!is_served_here(table, entry, dumped) ||
+    if (!is_served_here(table, entry, dumped) || (dumped && has_lost_socket(table, entry)) ||
         (index = flow_set_add(&table->set, &entry->original)) == NO_INDEX)
         return;
     table->slots[index] = (struct conntrack_slot){*entry, now, table->dump, dumped};

@@ -1,12 +1,13 @@
 /*
  * The open connections to a VIP that end on this host, as conntrack's events and dumps show them.
- * It is pure. One is open from its SYN until TIME_WAIT, CLOSE or the end of its entry, and is
- * reported once each way, however often and by whichever means it is seen.
+ * It is pure. One is open from its SYN until TIME_WAIT, CLOSE or the end of its entry or socket,
+ * and is reported once each way, however often and by whichever means it is seen.
  */
 #pragma once
 
 #include "base/clock.h"
 #include "base/conntrack.h"
+#include "base/sock_diag.h"
 #include "conntrack/scope.h"
 #include "flows/set.h"
 
@@ -23,7 +24,7 @@ struct conntrack_table {
     void *context;
     void (*changed)(void *context, const struct conntrack_entry *entry, bool open);
     /* Whether a socket of this host has that connection. */
-    bool (*has_socket)(const struct flow *flow);
+    enum sock_presence (*find_socket)(const struct flow *flow);
     const struct conntrack_scope *scope;
 
     /* The rest starts as zeros: see sparse_new. */

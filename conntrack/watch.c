@@ -102,9 +102,9 @@ static void on_changed(void *context, const struct conntrack_entry *entry, bool 
     watch->events.flow_changed(watch->events.context, &entry->original, open);
 }
 
-static bool has_socket(const struct flow *flow)
+static enum sock_presence find_socket(const struct flow *flow)
 {
-    return sock_diag_exists(&flow->service, &flow->client);
+    return sock_diag_find(&flow->service, &flow->client);
 }
 
 static void on_event(void *context, const struct conntrack_entry *entry)
@@ -306,7 +306,8 @@ void conntrack_watch_set_scope(struct conntrack_watch *watch, const struct connt
     bool moved = false;
     for (size_t i = 0; i < scope->vip_count && !differs; i++) {
         differs = !ip_equal(&old->vips[i].address, &scope->vips[i].address) ||
-                  !ip_equal(&old->vips[i].target, &scope->vips[i].target);
+                  !ip_equal(&old->vips[i].target, &scope->vips[i].target) ||
+                  old->vips[i].in_vrf != scope->vips[i].in_vrf;
         moved |= old->vips[i].held != scope->vips[i].held;
     }
     if (differs || moved) {
@@ -374,7 +375,7 @@ struct conntrack_watch *conntrack_watch_new(const struct conntrack_watch_events 
     watch->scope.vips = watch->scope_vips;
     watch->table.context = watch;
     watch->table.changed = on_changed;
-    watch->table.has_socket = has_socket;
+    watch->table.find_socket = find_socket;
     watch->table.scope = &watch->scope;
     watch->table.set.seed = rng_from_system().state;
     return watch;

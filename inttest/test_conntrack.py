@@ -175,6 +175,17 @@ def test_a_restarted_daemon_finds_the_connections(lab):
     wait_for_own(daemon, 2)
 
 
+def test_a_restarted_daemon_leaves_out_entries_whose_socket_is_gone(lab):
+    daemon = lone_holder(lab, spread=True)
+    stream = Stream(lab.client)
+    daemon.kill()
+    lab.c1.run(f"conntrack -I -p tcp -s {lab.client.address} -d {VIP} --sport 5000 --dport 6443 "
+               f"--dst-nat {lab.c1.address} --state ESTABLISHED -u SEEN_REPLY,ASSURED -t 1000")
+    daemon.start()
+    assert [entry["client"] for entry in wait_until(lambda: listed(daemon))] == [
+        "{}:{}".format(*stream.socket.getsockname())]
+
+
 @slow
 def test_events_that_overflow_are_made_up_for(lab):
     daemon = lone_holder(lab, args=["--log-level", "debug"])

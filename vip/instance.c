@@ -182,9 +182,9 @@ static void publish_scope(struct vip_config *config)
     scope->vip_count = 0;
     for_each_instance (instance, config)
         for (size_t i = 0; i < instance->settings->virtual_ip_count; i++)
-            scope->vips[scope->vip_count++] =
-                (struct conntrack_vip){instance->settings->virtual_ips[i].ip,
-                                       instance->report.vips[i].target, instance->master};
+            scope->vips[scope->vip_count++] = (struct conntrack_vip){
+                instance->settings->virtual_ips[i].ip, instance->report.vips[i].target,
+                instance->master, instance->report.vrf != 0};
     conntrack_watch_set_scope(config->parts->conntrack, scope);
 }
 

@@ -13,7 +13,7 @@ static struct conntrack_vip vip;
 static struct conntrack_scope scope;
 static struct conntrack_table *table;
 static unsigned opened, closed, dropped;
-static bool socket_exists;
+static enum sock_presence presence;
 
 static void on_changed(UNUSED void *context, UNUSED const struct conntrack_entry *entry, bool open)
 {
@@ -25,9 +25,9 @@ static void on_dropped(UNUSED void *context, UNUSED const struct conntrack_entry
     dropped++;
 }
 
-static bool has_socket(UNUSED const struct flow *flow)
+static enum sock_presence find_socket(UNUSED const struct flow *flow)
 {
-    return socket_exists;
+    return presence;
 }
 
 static void set_up(void)
@@ -35,11 +35,11 @@ static void set_up(void)
     vip = (struct conntrack_vip){VIP, OWN};
     scope = (struct conntrack_scope){{{6443}, 1}, &vip, 1};
     opened = closed = dropped = 0;
-    socket_exists = false;
+    presence = SOCKET_UNKNOWN;
     table = sparse_new(sizeof(*table));
     ck_assert_ptr_nonnull(table);
     table->changed = on_changed;
-    table->has_socket = has_socket;
+    table->find_socket = find_socket;
     table->scope = &scope;
 }
 
@@ -111,6 +111,23 @@ START_TEST(a_dump_finds_and_closes_what_had_no_events)
     ck_assert_uint_eq(table->dumped_count, 0);
 }
 
+START_TEST(an_entry_that_has_outlived_its_socket_is_no_flow)
+{
+    const struct conntrack_entry entry = entry_of(1, TCP_CONNTRACK_ESTABLISHED, OWN);
+    event(entry_of(1, TCP_CONNTRACK_SYN_SENT, OWN));
+    conntrack_table_take_dumped(table, &entry, MINUTES(1));
+    presence = SOCKET_GONE;
+    dump(entry); /* while it is young */
+    vip.in_vrf = true;
+    conntrack_table_take_dumped(table, &entry, MINUTES(1));
+    EXPECT(1, 0);
+    vip.in_vrf = false;
+    conntrack_table_take_dumped(table, &entry, MINUTES(1));
+    EXPECT(1, 1);
+    dump(entry);
+    EXPECT(1, 1);
+}
+
 START_TEST(what_does_not_end_here_is_left_out)
 {
     struct conntrack_entry check = entry_of(1, TCP_CONNTRACK_SYN_SENT, OWN), other_port = check;
@@ -132,7 +149,7 @@ START_TEST(a_new_holder_tells_its_own_old_connections_from_bound_ones)
     vip.held = true;
     dump(entry_of(1, TCP_CONNTRACK_ESTABLISHED, VIP));
     EXPECT(0, 0);
-    socket_exists = true;
+    presence = SOCKET_EXISTS;
     dump(entry_of(1, TCP_CONNTRACK_ESTABLISHED, VIP));
     EXPECT(1, 0);
 }
@@ -161,6 +178,7 @@ void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_flow_is_reported_once_each_way, 0, 3);
     tcase_add_test(tests, the_end_of_an_earlier_use_of_the_ports_closes_nothing);
     tcase_add_test(tests, a_dump_finds_and_closes_what_had_no_events);
+    tcase_add_test(tests, an_entry_that_has_outlived_its_socket_is_no_flow);
     tcase_add_test(tests, what_does_not_end_here_is_left_out);
     tcase_add_test(tests, a_new_holder_tells_its_own_old_connections_from_bound_ones);
     tcase_add_test(tests, a_flow_outlasts_its_port_but_not_its_vip);
